@@ -1,0 +1,300 @@
+"""The iptables dialect: chains of our own in the mangle table, and ipsets.
+
+In mangle, a deny comes before Docker's and ufw's rules and a permit overrides none of them. REJECT
+works only in the filter table, so a rejected packet is marked, and answered there. The security table
+drops it if some other rule in filter accepted it first.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby, product
+
+from agentsvc_policies import addresses, ranges
+from agentsvc_policies.addresses import BITS, Family, Masked, Part
+from agentsvc_policies.errors import invalid
+from agentsvc_policies.linux import steps
+from agentsvc_policies.linux.lines import Clause, Line, Members, SetSpec, Site, digest
+from agentsvc_policies.linux.steps import Batch, Dialect, ListedRule, Listing, NewRule, Step
+from agentsvc_policies.model import Direction, Match, Policy
+from agentsvc_policies.ranges import Ranges
+from agentsvc_policies.services import ICMP, ICMPV6, NAMES, WITH_PORTS
+
+_MARK = "0xa9e50000/0xffff0000"
+_FILTER_HOOKS = ("INPUT", "FORWARD", "OUTPUT")
+_MOST_PLAIN = 3  # a field with more ranges than this goes into a constant set
+_MULTIPORT_SLOTS = 15
+_SET_SIZE = 1 << 26  # only a limit: an ipset grows as it fills
+_RULE = re.compile(r"(?:\[(\d+):(\d+)\] )?(-A (\S+) .*)")
+_COMMENT = re.compile(r'--comment "([^"]*)"')
+
+_Choice = tuple[str, tuple[SetSpec, ...]]  # one way to match a field, with the sets that it needs
+
+
+class Iptables(Dialect):
+    keys_on_pairs = False  # hash:net,net is missing from some kernels
+
+    def __init__(self, site: Site, family: Family) -> None:
+        super().__init__(site, family)
+        self.tool = "iptables" if family == 4 else "ip6tables"
+        self._prefix = f"{site.name}-"
+        self._rules = f"{self._prefix}rules"
+
+    @classmethod
+    def check(cls, policy: Policy) -> None:
+        for rule in policy.rules:
+            for protocol, types in rule.match.services or ():
+                if protocol == ICMP and types and ranges.covers(types, 255, 256):
+                    cause = "iptables cannot match ICMP type 255: it takes that number for any type"
+                    raise invalid(cause, "rules", rule.written.start, "service")
+
+    def prefixes(self, starts: list[str], length: int) -> list[str]:
+        return starts if length == BITS[self.family] else [f"{start}/{length}" for start in starts]
+
+    def element(self, addresses: Sequence[str], service: tuple[int, int] | None) -> str:
+        return ",".join([*addresses, *([f"{NAMES[service[0]]}:{service[1]}"] if service else [])])
+
+    def set_size(self, stem: str, count: int) -> int:
+        return _SET_SIZE
+
+    def lines(self, clause: Clause) -> Iterator[Line]:
+        verdict, match, lookup = clause.verdict, clause.match, clause.lookup
+        fields: list[list[_Choice]] = [
+            [self._direction(clause.direction)],
+            self._address("src", match.source),
+            self._address("dst", match.destination),
+            [(text, ()) for text in _transports(match)],
+        ]
+        if match.states:
+            fields.append([(f"-m conntrack --ctstate {','.join(match.states).upper()}", ())])
+        if lookup:
+            flags = ("src" if lookup.key.source else "dst") + (",dst" if lookup.key.service else "")
+            spec = SetSpec(lookup.stem, "hash:net,port" if lookup.key.service else "hash:net", lookup.members)
+            fields.append([(f"-m set --match-set <{lookup.stem}> {flags}", (spec,))])
+        if verdict.action == "limit":  # the kernel keeps the old rate under an old name
+            name = digest(f"{self.site.name} {verdict.meter} {verdict.rate}")
+            limit = f"--hashlimit-above {verdict.rate // 8}b/s --hashlimit-mode srcip --hashlimit-name {name}"
+            fields.append([(f"-m hashlimit {limit}", ())])
+        target = "-j RETURN" if verdict.action == "permit" else "-j DROP"
+        fields.append([(f"-g {self._prefix}{verdict.helper}" if verdict.helper else target, ())])
+        for choices in product(*fields):
+            text = " ".join(text for text, _ in choices if text)
+            yield Line(text, tuple(spec for _, specs in choices for spec in specs))
+
+    def reassembly(self) -> Line:
+        return Line("-m conntrack --ctstate UNTRACKED")
+
+    def batches(self, some: Sequence[Step], listing: Listing) -> list[Batch]:
+        batches = []
+        for for_sets, alike in groupby(some, key=lambda step: isinstance(step, steps.SetStep)):
+            if for_sets:
+                batches.append(Batch("ipset", [line for step in alike for line in self._set_commands(step)]))
+            else:
+                batches.append(
+                    self._restore([row for step in alike for row in self._commands(step, listing)])
+                )
+        return batches
+
+    def removal(self, listing: Listing) -> list[Batch]:
+        rows = list(self._unhook(listing))
+        for verb in ("-F", "-X"):
+            for name, tables in listing.chains.items():
+                rows += ((table, f"{verb} {self._prefix}{name}") for table in tables.split())
+        batches = [self._restore(rows)] if rows else []
+        return batches + (
+            [Batch("ipset", [f"destroy {name}" for name in listing.sets])] if listing.sets else []
+        )
+
+    def script(self, batch: Batch) -> list[str]:
+        return [f"{'ipset restore' if batch.tool == 'ipset' else batch.tool} <<'END'", *batch.lines, "END"]
+
+    def parse_listing(self, text: str) -> Listing:
+        """Read the output of iptables-save, and of `ipset list -name` if that follows."""
+        listing, table = Listing(), ""
+        overtaken: set[str] = set()  # built-in mangle chains in which a foreign rule has been seen
+        for row in text.splitlines():
+            if row.startswith("*"):
+                table = row[1:]
+            elif row.startswith(f":{self._prefix}"):
+                name = row.split()[0].removeprefix(f":{self._prefix}")
+                listing.chains[name] = f"{listing.chains.get(name, '')} {table}"
+            elif self.stem_of(row):
+                listing.sets[row] = _SET_SIZE
+            elif found := _RULE.match(row):
+                packets, size, rule, chain = found.groups("0")
+                comment = named[1] if (named := _COMMENT.search(rule)) else ""
+                if chain == self._rules:
+                    listing.rules.append(ListedRule(comment, rule, "", int(packets), int(size)))
+                elif chain == f"{self._prefix}seal":
+                    listing.seal = comment
+                elif chain.startswith(self._prefix) or rule.split()[-1].startswith(self._prefix):
+                    late = table == "mangle" and chain in overtaken
+                    listing.frame.append(f"{table} {'late' if late else 'first'} {rule}")
+                elif table == "mangle" and not rule.split()[-1].startswith("agentsvc"):
+                    overtaken.add(chain)
+        listing.frame.sort(key=lambda row: row.split()[0])
+        listing.hooked = all(f"mangle first -A {hook} -j {to}" in listing.frame for hook, to in self._hooks())
+        return listing
+
+    def parse_elements(self, text: str) -> dict[str, set[str]]:
+        found = {}
+        for block in f"\n{text}".split("\ncreate ")[1:]:
+            header, _, rows = block.partition("\n")
+            found[header.split()[0]] = set(rows.split()[2::3])
+        return found
+
+    def _hooks(self) -> list[tuple[str, str]]:
+        hooks = {
+            "ingress": [("PREROUTING", "in"), ("OUTPUT", "out")],
+            "egress": [("INPUT", "in"), ("FORWARD", "rules"), ("OUTPUT", "out")],
+            None: [],
+        }
+        return [(hook, self._prefix + chain) for hook, chain in hooks[self.site.placement]]
+
+    def _restore(self, rows: list[tuple[str, str]]) -> Batch:
+        """Each table commits alone, so mangle, which sets the mark that the others act on, goes last."""
+        tables: defaultdict[str, list[str]] = defaultdict(list)
+        for table, row in rows:
+            tables[table].append(row)
+        lines: list[str] = []
+        for table in sorted(tables, key=lambda table: table == "mangle"):
+            lines += (f"*{table}", *sorted(tables[table], key=lambda row: row[0] != ":"), "COMMIT")
+        return Batch(f"{self.tool}-restore --wait --noflush", lines)
+
+    def _set_commands(self, step: Step) -> Iterator[str]:
+        match step:
+            case steps.CreateSet(name, kind, size):
+                yield f"create {name} {kind} family {'inet' if self.family == 4 else 'inet6'} maxelem {size}"
+            case steps.AddElements(name, elements):
+                yield from map(f"add {name} ".__add__, elements)
+            case steps.DeleteElements(name, elements):
+                yield from map(f"del {name} ".__add__, elements)
+            case steps.DestroySet(name):
+                yield f"destroy {name}"
+
+    def _commands(self, step: Step, listing: Listing) -> Iterator[tuple[str, str]]:
+        match step:
+            case steps.WriteFrame(helpers):
+                yield from self._frame(helpers, listing)
+            case steps.InsertRule(rule, _, None):
+                yield "mangle", f"-A {self._rules} {_commented(rule)}"
+            case steps.InsertRule(rule, position, _):
+                yield "mangle", f"-I {self._rules} {position + 1} {_commented(rule)}"
+            case steps.DeleteRule(position, _):
+                yield "mangle", f"-D {self._rules} {position + 1}"
+            case steps.ReplaceRules(rules):
+                yield from self._chain("mangle", "rules", [_commented(rule) for rule in rules])
+            case steps.Seal(text):
+                yield from self._chain("mangle", "seal", [_commented(NewRule("-j RETURN", text))])
+
+    def _chain(self, table: str, name: str, rules: list[str]) -> Iterator[tuple[str, str]]:
+        yield table, f":{self._prefix}{name} - [0:0]"
+        yield from ((table, f"-A {self._prefix}{name} {rule}") for rule in rules)
+
+    def _unhook(self, listing: Listing) -> Iterator[tuple[str, str]]:
+        for table, _, _, rule in (row.split(" ", 3) for row in listing.frame):
+            if not rule.startswith(self._prefix):
+                yield table, f"-D {rule}"
+
+    def _frame(self, helpers: frozenset[str], listing: Listing) -> Iterator[tuple[str, str]]:
+        yield from self._unhook(listing)
+        if "rules" not in listing.chains:
+            yield from self._chain("mangle", "rules", [])
+        if helpers & {"refuse", "log_reject"}:
+            yield from self._refusal()
+        ends = {"permit": "-j RETURN", "deny": "-j DROP", "reject": f"-g {self._prefix}refuse"}
+        for action, end in ends.items():
+            if f"log_{action}" in helpers:
+                log = f'-m limit --limit 10/second -j LOG --log-prefix "{self.site.name} {action}: "'
+                yield from self._chain("mangle", f"log_{action}", [log, end])
+        for name in ("in", "out"):
+            exempt = self._exemptions(leaving=name == "out") if self.site.exempt else []
+            yield from self._chain("mangle", name, [*(f"{r} -j RETURN" for r in exempt), f"-j {self._rules}"])
+        yield from (("mangle", f"-I {hook} -j {chain}") for hook, chain in self._hooks())
+
+    def _refusal(self) -> Iterator[tuple[str, str]]:
+        prohibited = "icmp-admin-prohibited" if self.family == 4 else "icmp6-adm-prohibited"
+        answers = ["-p tcp -j REJECT --reject-with tcp-reset", f"-j REJECT --reject-with {prohibited}"]
+        yield from self._chain("mangle", "refuse", [f"-j MARK --set-xmark {_MARK}", "-j ACCEPT"])
+        yield from self._chain("filter", "refuse", answers)
+        yield from self._chain("security", "refuse", ["-j DROP"])
+        for table, hook in product(
+            ("filter", "security", "mangle"), _FILTER_HOOKS if self.site.placement else ()
+        ):
+            yield (
+                table,
+                f"-I {hook} -m mark --mark {_MARK} -j {self._prefix}refuse",
+            )  # in mangle: keep the mark
+
+    def _exemptions(self, leaving: bool) -> list[str]:
+        loopback = "-o lo" if leaving else "-i lo"
+        if self.family == 4:
+            reply = "-p udp --sport 67 --dport 68 -m addrtype --dst-type LOCAL,BROADCAST"
+            return [loopback, "-p udp --sport 68 --dport 67" if leaving else reply]
+        return [
+            loopback,
+            *(f"-p icmpv6 --icmpv6-type {kind} -m hl --hl-eq 255" for kind in (133, 134, 135, 136)),
+            *(f"-d ff00::/8 -p icmpv6 --icmpv6-type {kind} -m hl --hl-eq 1" for kind in (130, 131, 132, 143)),
+            "-p udp --sport 546 --dport 547" if leaving else "-d fe80::/10 -p udp --dport 546",
+        ]
+
+    def _direction(self, direction: Direction) -> _Choice:
+        outside, negation = self.site.outside, "! " if direction == "outbound" else ""
+        if direction == "both":
+            return "", ()
+        if len(outside) == 1:
+            return f"{negation}-i {outside[0]}", ()
+        anywhere = addresses.prefix_text(self.family, 0, BITS[self.family])
+        spec = _constant("hash:net,iface", [f"{anywhere},{name}" for name in outside])
+        return f"-m set {negation}--match-set <{spec.stem}> src,src", (spec,)
+
+    def _address(self, side: str, part: Part | None) -> list[_Choice]:
+        if part is None:
+            return [("", ())]
+        if isinstance(part, Masked) or len(part) <= 2 * _MOST_PLAIN:
+            return [
+                (f"-m iprange --{side}-range {text}" if "-" in text else f"-{side[0]} {text}", ())
+                for text in addresses.describe(self.family, part)
+            ]
+        spec = _constant(
+            "hash:net", [addresses.prefix_text(self.family, *block) for block in ranges.blocks(part)]
+        )
+        return [(f"-m set --match-set <{spec.stem}> {side}", (spec,))]
+
+
+def _constant(kind: str, elements: list[str]) -> SetSpec:
+    return SetSpec("c" + digest(" ".join([kind, *elements])), kind, Members(elements))
+
+
+def _transports(match: Match) -> Iterator[str]:
+    if match.services is None:
+        yield ""
+    for protocol, ports in match.services or ():
+        if protocol in WITH_PORTS:
+            # "not both clear" is "ACK or RST set"
+            flags = " -m tcp ! --tcp-flags ACK,RST NONE" if match.established else ""
+            for source, destination in product(_ports("sport", match.source_ports), _ports("dport", ports)):
+                yield f"-p {NAMES[protocol]}{source}{destination}{flags}"
+        elif ports and protocol in (ICMP, ICMPV6):
+            yield from (
+                f"-p {NAMES[protocol]} --{NAMES[protocol]}-type {kind}" for kind in ranges.values(ports)
+            )
+        else:
+            yield f"-p {protocol}"
+
+
+def _ports(option: str, ports: Ranges | None) -> Iterator[str]:
+    if ports is None:
+        yield ""
+        return
+    chunk: list[str] = []
+    for item in ranges.describe(ports, ":"):
+        if sum(1 + (":" in each) for each in [*chunk, item]) > _MULTIPORT_SLOTS:
+            yield f" -m multiport --{option}s {','.join(chunk)}"
+            chunk = []
+        chunk.append(item)
+    yield f" -m multiport --{option}s {','.join(chunk)}"
+
+
+def _commented(rule: NewRule) -> str:
+    return f'-m comment --comment "{rule.comment}" {rule.text}'

@@ -1,0 +1,108 @@
+"""Turning a match into elements of hash sets."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+from agentsvc_policies import addresses, ranges
+from agentsvc_policies.addresses import BITS, Family, Masked, Part
+from agentsvc_policies.linux.lines import Key
+from agentsvc_policies.linux.steps import Dialect
+from agentsvc_policies.model import Match
+from agentsvc_policies.ranges import Ranges
+from agentsvc_policies.services import TCP, UDP
+
+FEW = 8  # up to this many ranges cost less as plain rules than as sets
+
+# Each prefix length in use costs every packet a lookup, so the others are expanded into these.
+_LENGTHS = {4: (8, 12, 16, 18, 20, 22, 24, 26, 28, 32), 6: tuple(range(4, 129, 4))}
+_EXPANDED = {f: [next(n for n in _LENGTHS[f] if n >= length) for length in range(BITS[f] + 1)] for f in BITS}
+
+
+class Shape(NamedTuple):
+    """Matches of one shape can share sets: these fields go into the key, and the `rest` is equal."""
+
+    source: bool
+    destination: bool
+    service: bool
+    rest: Match
+
+    @property
+    def is_keyed(self) -> bool:
+        return self.source or self.destination
+
+
+def count(part: Part | None) -> int:
+    """How many ranges of a field could go into a set."""
+    return 0 if part is None or isinstance(part, Masked) else len(part) // 2
+
+
+def shape_of(match: Match, dialect: Dialect) -> Shape:
+    """Key on the longer address list. A short rule is keyed on all it can, to share sets with others."""
+    sources, destinations = count(match.source), count(match.destination)
+    short = 0 < max(sources, destinations) <= FEW
+    pair = (
+        short and dialect.keys_on_pairs and _is_one_prefix(match.source) and _is_one_prefix(match.destination)
+    )
+    source, destination = pair or 0 < sources >= destinations, pair or destinations > sources
+    service = short and _ports(match) is not None
+    rest = Match(
+        None if source else match.source,
+        None if destination else match.destination,
+        None if service else match.services,
+        *match[3:],
+    )
+    return Shape(source, destination, service, rest)
+
+
+def elements(match: Match, shape: Shape, dialect: Dialect) -> dict[Key, list[str]]:
+    sides: list[dict[int, list[str]] | dict[None, None]] = [
+        _by_length(dialect, part) if keyed and part else {None: None}
+        for keyed, part in ((shape.source, match.source), (shape.destination, match.destination))
+    ]
+    ports: Sequence[tuple[int, int] | None] = (shape.service and _ports(match)) or [None]
+    found = {}
+    for (source, sources), (destination, destinations) in product(*(side.items() for side in sides)):
+        columns = [column for column in (sources, destinations) if column]
+        found[Key(source, destination, shape.service)] = (
+            columns[0]
+            if len(columns) == 1 and not shape.service
+            else [dialect.element(row, port) for row in product(*columns) for port in ports]
+        )
+    return found
+
+
+def host_key(family: Family) -> Key:
+    return Key(BITS[family], None, False)
+
+
+def _is_one_prefix(part: Part | None) -> bool:
+    return part is not None and count(part) == 1 and len(list(ranges.blocks(part))) == 1
+
+
+def _ports(match: Match) -> list[tuple[int, int]] | None:
+    """The match's protocols and ports, if they are a few single TCP or UDP ports."""
+    found: list[tuple[int, int]] = []
+    for protocol, ports in match.services or ():
+        if protocol not in (TCP, UDP) or not ports or not ports[0] or len(found) + ranges.size(ports) > FEW:
+            return None
+        found += ((protocol, port) for port in ranges.values(ports))
+    return found or None
+
+
+def _by_length(dialect: Dialect, part: Ranges) -> dict[int, list[str]]:
+    family = dialect.family
+    bits, expanded = BITS[family], _EXPANDED[family]
+    starts: defaultdict[int, list[int]] = defaultdict(list)
+    wide: list[int] = []
+    hosts = starts[bits]
+    for start, stop in ranges.spans(part):
+        if stop - start == 1:
+            hosts.append(start)
+        else:
+            wide += (start, stop)
+    for start, free in ranges.blocks(tuple(wide)):
+        length = expanded[bits - free]
+        starts[length] += range(start, start + (1 << free), 1 << bits - length)
+    return {n: dialect.prefixes(addresses.texts(family, found), n) for n, found in starts.items() if found}

@@ -1,0 +1,84 @@
+"""What a policy means, once it has been read."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from agentsvc_policies import addresses, ranges, services
+from agentsvc_policies.addresses import Family, Part
+from agentsvc_policies.ranges import Ranges
+from agentsvc_policies.services import Services
+
+Action = Literal["permit", "deny", "reject", "limit"]
+Direction = Literal["both", "inbound", "outbound"]
+State = Literal["invalid", "established", "related", "new", "untracked"]
+Subject = Literal["source", "destination"]
+DEFAULT_PRIORITY = 100
+
+
+class Match(NamedTuple):
+    """The packets of one IP family for which every field holds. None means any."""
+
+    source: Part | None = None
+    destination: Part | None = None
+    services: Services | None = None
+    source_ports: Ranges | None = None
+    established: bool = False
+    states: tuple[State, ...] | None = None
+
+    def overlaps(self, other: "Match", family: Family) -> bool:
+        return (
+            all(
+                a is None or b is None or addresses.overlap(family, a, b)
+                for a, b in ((self.source, other.source), (self.destination, other.destination))
+            )
+            and (not self.services or not other.services or services.overlap(self.services, other.services))
+            and (
+                not self.source_ports
+                or not other.source_ports
+                or ranges.overlap(self.source_ports, other.source_ports)
+            )
+            and (not self.states or not other.states or not set(self.states).isdisjoint(other.states))
+        )
+
+
+ANY = Match()
+
+
+class Rule(NamedTuple):
+    """A match and what happens to it.
+
+    A written rule becomes one of these for each family and each non-contiguous mask. Neighbours that
+    differ only in one address or service field become one together.
+    """
+
+    action: Action
+    family: Family
+    match: Match
+    log: bool = False
+    rate: int = 0  # bits a second, for `limit`
+    subject: Subject | None = None  # the first address field that was given, and not as `any`
+    written: range = range(1)  # the indexes of the written rules that it stands for
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    name: str
+    rules: tuple[Rule, ...]
+    targets: tuple[str, ...] | None = None
+    priority: int = DEFAULT_PRIORITY
+    direction: Direction = "both"
+    ttl: float | None = None
+    protect: bool = True
+    is_block: bool = False
+    ends_in_catch_all: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def order(self) -> tuple[int, int, str]:
+        """Sorts policies in the order in which a device matches them."""
+        return -self.priority, 0 if self.is_block else 2 if self.ends_in_catch_all else 1, self.name
+
+    @property
+    def weight(self) -> int:
+        """Roughly how many entries it comes to; for telling small jobs from large."""
+        return sum(1 + (len(r.match.source or ()) + len(r.match.destination or ())) // 2 for r in self.rules)

@@ -1,0 +1,260 @@
+"""From a written policy to its meaning."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, product
+from typing import Any, NamedTuple, TypeVar, cast, get_args
+
+from agentsvc_policies import addresses, documents, protection, services
+from agentsvc_policies.address_text import AddressReader
+from agentsvc_policies.addresses import EVERYTHING, FAMILIES, MAX_MASKED, Addresses, Family, Part
+from agentsvc_policies.errors import InputError, at, invalid, quoted
+from agentsvc_policies.model import (
+    ANY,
+    DEFAULT_PRIORITY,
+    Action,
+    Direction,
+    Match,
+    Policy,
+    Rule,
+    State,
+    Subject,
+)
+from agentsvc_policies.schema import POLICY_SCHEMA, PolicyDocument, RuleDocument, listed
+from agentsvc_policies.services import TCP, UDP, WITH_PORTS, Service
+from agentsvc_policies.units import parse_bit_rate, parse_seconds
+
+MIN_RATE, MAX_RATE = 16_000, 30 * 10**9  # one full-size packet a second; where hashlimit stays within 2%
+_NOT_MATCH_FIELDS = {"action", "rate", "log", "comment"}
+_ALONE = {"rate", "source_except", "destination_except"}  # rules with these are never joined
+_ANYWHERE: Addresses = {family: [EVERYTHING[family]] for family in FAMILIES}
+
+T = TypeVar("T")
+
+
+def check_document(data: Any, unnamed: str | None = None) -> PolicyDocument:
+    """`data` in the shape of a policy. If it has no name, it gets `unnamed` or a new one."""
+    document = documents.validate(POLICY_SCHEMA, data)
+    if "name" not in document:
+        document["name"] = unnamed or f"policy-{secrets.token_hex(8)}"
+    return document
+
+
+def parse_policy(document: PolicyDocument, *, protected: bool = True) -> Policy:
+    """With `protected`, a block loses the entries that cover a whole private range."""
+    with at("ttl"):
+        ttl = parse_seconds(document["ttl"]) if "ttl" in document else None
+    with at("direction"):
+        direction: Direction = _choice(document.get("direction", "both"), get_args(Direction))
+    reader = _RuleReader(document)
+    rules = reader.rules()
+    is_block = all(r.action != "permit" and r.subject for r in rules)
+    catch_alls = [rule for rule in rules if rule.match == ANY and rule.action != "limit"]
+    for rule in catch_alls:
+        if rule.action != "permit" and "direction" not in document:
+            cause = "this denies everything that is left, so the policy must state its direction"
+            raise invalid(f"{cause}: inbound, outbound or both", "rules", rule.written.start)
+    ends_in_catch_all = bool(catch_alls) and catch_alls[-1].written == rules[-1].written
+    notes = _first_few(f"{old} has host bits; read as {new}" for old, new in reader.addresses.cleared.items())
+    protect = document.get("protect", True)
+    if protected and protect and is_block and reader.private:
+        reader = _RuleReader(document, spare_private=True)
+        rules = reader.rules()
+        notes += _first_few(f"left out {entry}: it covers a whole private range" for entry in reader.private)
+    return Policy(
+        name=document["name"],
+        rules=tuple(rules),
+        targets=tuple(listed(document["targets"])) if "targets" in document else None,
+        priority=document.get("priority", DEFAULT_PRIORITY),
+        direction=direction,
+        ttl=ttl,
+        protect=protect,
+        is_block=is_block,
+        ends_in_catch_all=ends_in_catch_all,
+        notes=tuple(notes),
+    )
+
+
+def rules_of(document: PolicyDocument, indexes: range) -> Iterator[Rule]:
+    """The meaning of the written rules at `indexes`, with none of them joined."""
+    reader = _RuleReader(document)
+    return (rule for index in indexes if index < len(document["rules"]) for rule in reader.one(index))
+
+
+def _first_few(notes: Iterable[str], most: int = 10) -> list[str]:
+    remaining = iter(notes)
+    shown = list(islice(remaining, most))
+    return [*shown, f"and {more:,} more like that"] if (more := sum(1 for _ in remaining)) else shown
+
+
+def _choice(value: str, choices: Sequence[T]) -> T:
+    if value.strip().lower() not in choices:
+        raise ValueError(f"{quoted(value)} is not one of {', '.join(map(str, choices))}")
+    return cast(T, value.strip().lower())
+
+
+def _runs(rules: list[RuleDocument]) -> Iterator[tuple[range, RuleDocument]]:
+    """Join neighbours that differ only in their first match field, so that a long list is read once."""
+    start, field, rest, values = 0, "", cast(dict[str, Any], {}), cast(list[str], [])
+    for index, rule in enumerate(rules):
+        own = dict(rule)
+        own.pop("comment", None)
+        key = "source" if "source" in own else "destination" if "destination" in own else "service"
+        value: Any = own.pop(key, None)
+        if index and (
+            key != field or own != rest or not _ALONE.isdisjoint(own) or value is None or not values
+        ):
+            yield range(start, index), cast(RuleDocument, {**rest, field: values} if values else rest)
+            start, values = index, []
+        field, rest = key, own
+        if isinstance(value, str):
+            values.append(value)
+        elif value:
+            values += value
+    yield range(start, len(rules)), cast(RuleDocument, {**rest, field: values} if values else rest)
+
+
+class _Side(NamedTuple):
+    field: Subject
+    addresses: Addresses
+    named: set[Family]  # the families in which it was given as something other than `any`
+
+
+class _RuleReader:
+    def __init__(self, document: PolicyDocument, spare_private: bool = False) -> None:
+        self._written = document["rules"]
+        self._spare_private = spare_private
+        self.private: dict[str, None] = {}  # entries that cover a whole private range
+        self._services = {name: listed(value) for name, value in document.get("services", {}).items()}
+        self.addresses = AddressReader({n: listed(v) for n, v in document.get("networks", {}).items()})
+        for name, members in self.addresses.networks.items():
+            with at("networks", name):
+                if name.lower() == "any" or ":" in name or name.replace(".", "").replace("-", "").isdecimal():
+                    raise ValueError("this name could be taken for an address")
+                AddressReader().read(members)
+        for name, members in self._services.items():
+            with at("services", name):
+                if name.lower() in ("any", "ip", *services.PROTOCOLS):
+                    raise ValueError("this name could be taken for a protocol")
+                services.parse_services(members, {})
+
+    def rules(self) -> list[Rule]:
+        rules: list[Rule] = []
+        for written, joined in _runs(self._written):
+            if len(written) > 1:
+                count = self.addresses.count
+                try:
+                    rules += self._read(joined, written)
+                    continue
+                except (InputError, ValueError):  # one at a time, they show which of them is at fault
+                    self.addresses.count = count
+            for index in written:
+                rules += self.one(index)
+        return rules
+
+    def one(self, index: int) -> list[Rule]:
+        with at("rules", index):
+            return self._read(self._written[index], range(index, index + 1))
+
+    def _read(self, rule: RuleDocument, written: range) -> list[Rule]:
+        with at("action"):
+            action: Action = _choice(rule["action"], get_args(Action))
+        if rule.keys() <= _NOT_MATCH_FIELDS:
+            raise ValueError("a rule with no match field must say `source: any`")
+        rate, transport = _rate(rule, action), self._transport(rule)
+        sources = self._side(rule, "source", guarded=not transport.services)
+        destinations = self._side(rule, "destination", guarded=not transport.services and not sources.named)
+        rules: list[Rule] = []
+        for family in FAMILIES:
+            kinds = transport.services and services.in_family(transport.services, family)
+            ends = [side.addresses.get(family, ()) for side in (sources, destinations) if kinds != ()]
+            if not ends:
+                continue
+            if action == "limit":  # a packet that matched twice would be charged twice
+                ends = [addresses.disjoint(family, parts) for parts in ends]
+            if len(ends[0]) * len(ends[1]) > MAX_MASKED:
+                raise ValueError(
+                    f"its non-contiguous masks come to more than {MAX_MASKED:,} separate matches"
+                )
+            subject = next((side.field for side in (sources, destinations) if family in side.named), None)
+            for source, destination in product(*ends):
+                match = Match(_narrow(family, source), _narrow(family, destination), kinds, *transport[3:])
+                rules.append(Rule(action, family, match, rule.get("log", False), rate, subject, written))
+        if self._spare_private:
+            return rules
+        if not rules:
+            raise ValueError(
+                "it can match no packet: its addresses and services are of different IP families"
+            )
+        unused = (sources.named or destinations.named) - {made.family for made in rules}
+        if len(written) > 1 and (unused or any(made.match == ANY for made in rules)):
+            raise ValueError("one of these rules may match nothing, or everything")
+        return rules
+
+    def _side(self, rule: RuleDocument, field: Subject, guarded: bool) -> "_Side":
+        fields = cast(dict[str, str | list[str]], rule)
+        found = _ANYWHERE
+        if field in fields:
+            self.addresses.admit = self._admit if guarded else None
+            with at(field):
+                found = self.addresses.read(listed(fields[field]))
+            self.addresses.admit = None
+        named = {family for family, parts in found.items() if parts[0] != EVERYTHING[family]}
+        if (exceptions := f"{field}_except") in fields:
+            with at(exceptions):
+                holes = self.addresses.read(listed(fields[exceptions]))
+                found = {f: addresses.subtract(f, parts, holes.get(f, ())) for f, parts in found.items()}
+                if not any(found.values()) and not self._spare_private:
+                    raise ValueError(f"this leaves no {field} address")
+        return _Side(field, found, named)
+
+    def _admit(self, family: Family, span: tuple[int, int]) -> bool:
+        if span[1] - span[0] >= 1 << 16 and protection.spans_private_range(family, span):
+            self.private[next(addresses.describe(family, span))] = None
+            return not self._spare_private
+        return True
+
+    def _transport(self, rule: RuleDocument) -> Match:
+        """The rule's match without its addresses."""
+        kinds = ports = states = None
+        if "service" in rule:
+            with at("service"):
+                kinds = services.parse_services(listed(rule["service"]), self._services)
+        if "established" in rule:
+            if not rule["established"]:
+                raise invalid(
+                    "false could mean 'any' or 'not established'; leave it out for any", "established"
+                )
+            kinds = kinds or (Service(TCP, None),)
+            if any(kind.protocol != TCP for kind in kinds):
+                raise invalid(
+                    "only TCP can be established; give other services their own rule", "established"
+                )
+        if "source_port" in rule:
+            with at("source_port"):
+                value = rule["source_port"]
+                ports = services.parse_ports(
+                    [str(v) for v in (value if isinstance(value, list) else [value])]
+                )
+                kinds = kinds or (Service(TCP, None), Service(UDP, None))
+                if any(kind.protocol not in WITH_PORTS for kind in kinds):
+                    raise ValueError("only TCP, UDP and SCTP have ports; give other services their own rule")
+        if "state" in rule:
+            with at("state"):
+                chosen = {_choice(state, get_args(State)) for state in listed(rule["state"])}
+                states = tuple(state for state in get_args(State) if state in chosen)
+        return Match(None, None, kinds, ports, "established" in rule, states)
+
+
+def _narrow(family: Family, part: Part) -> Part | None:
+    return None if part == EVERYTHING[family] else part
+
+
+def _rate(rule: RuleDocument, action: Action) -> int:
+    with at("rate"):
+        if ("rate" in rule) != (action == "limit"):
+            raise ValueError("is required with action limit" if action == "limit" else "needs action limit")
+        rate = parse_bit_rate(rule["rate"]) if "rate" in rule else 0
+        if action == "limit" and not MIN_RATE <= rate <= MAX_RATE:
+            raise ValueError("must be from 16kbps to 30Gbps")
+    return rate
