@@ -1,0 +1,1 @@
+"""Talking to devices: transports, one driver for each platform, CPU sampling and probes."""

@@ -1,0 +1,130 @@
+"""What the service needs from a platform."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from agentsvc_drivers.cpu import CpuSource
+from agentsvc_drivers.device import Device
+from agentsvc_drivers.transports.stream import Traffic
+from agentsvc_policies.composition import Connection
+from agentsvc_policies.model import Policy
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a device says about itself."""
+
+    addresses: tuple[str, ...]
+    interfaces: frozenset[str]
+    connection: Connection | None  # ours, as the device sees it
+    software: str
+
+
+class RuleHits(NamedTuple):
+    policy: str
+    rule: str
+    packets: int
+    bytes: int
+
+
+class Plan(Protocol):
+    @property
+    def is_empty(self) -> bool: ...
+    @property
+    def added(self) -> int: ...
+    @property
+    def removed(self) -> int: ...
+    @property
+    def entries(self) -> int:
+        """How many the device holds afterwards."""
+
+
+PlanT = TypeVar("PlanT", bound=Plan)
+
+
+class Driver(ABC, Generic[PlanT]):
+    """Keeps what one device should hold and what it was last seen to hold, and closes the gap.
+
+    The methods that are not `async` only compute, and may run in a thread. No two calls overlap.
+    """
+
+    @abstractmethod
+    async def connect(self) -> None:
+        """Log in and check the prerequisites. Changes nothing."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def facts(self) -> Facts: ...
+
+    @abstractmethod
+    async def read(self, thorough: bool) -> bool:
+        """Look at the device, at known lists only if `thorough`. Returns whether it has rules of ours."""
+
+    @abstractmethod
+    def put(self, name: str, policy: Policy | None) -> None:
+        """Replace or remove a policy in what the device should hold."""
+
+    @abstractmethod
+    def plan(self) -> PlanT: ...
+
+    @abstractmethod
+    def commands(self, plan: PlanT) -> list[str]: ...
+
+    @abstractmethod
+    async def push(self, plan: PlanT) -> None:
+        """After a failure here or in `verify`, read the device again before the next plan."""
+
+    @abstractmethod
+    async def verify(self, plan: PlanT) -> None:
+        """Read the change back, raise Refused unless packets now meet it, and `settle`."""
+
+    @abstractmethod
+    def settle(self, plan: PlanT) -> None:
+        """Take it as known that the device is as planned."""
+
+    @abstractmethod
+    async def hits(self) -> list[RuleHits]: ...
+
+    @abstractmethod
+    async def release(self) -> None:
+        """Remove everything of ours."""
+
+    @abstractmethod
+    def traffic(self) -> Traffic:
+        """What the present connection has carried."""
+
+
+class Scope(NamedTuple):
+    """What a driver calls its things on the device, and whether packets meet them."""
+
+    name: str = "agentsvc"
+    bound: bool = True
+
+
+class Platform(ABC):
+    """A compiler and a driver."""
+
+    transports: Sequence[str]
+
+    @abstractmethod
+    def check_device(self, device: Device) -> None:
+        """Raise InputError for a setting that does not suit the platform."""
+
+    @abstractmethod
+    def check_policy(self, policy: Policy, device: Device) -> None:
+        """Raise InputError for anything in the policy that the device cannot express."""
+
+    @abstractmethod
+    def compile(self, policy: Policy, device: Device) -> list[str]:
+        """The native rules of this policy alone."""
+
+    @abstractmethod
+    def driver(self, device: Device, scope: Scope) -> Driver[Any]: ...
+
+    @abstractmethod
+    async def cpu(self, device: Device) -> CpuSource:
+        """Open a connection of its own for CPU readings."""

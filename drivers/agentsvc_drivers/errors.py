@@ -1,0 +1,23 @@
+"""What can go wrong with a device. Each message is one line, fit to show a user."""
+
+
+class DeviceError(Exception):
+    pass
+
+
+class Unreachable(DeviceError):
+    """There is no working connection. Trying again may help."""
+
+
+class Unusable(Unreachable):
+    """The login or a prerequisite is wrong. Trying again helps only after somebody has mended it."""
+
+
+class Refused(DeviceError):
+    """The device would not take a change, or did not hold it afterwards."""
+
+
+def one_line(output: str, most: int = 300) -> str:
+    """The start of what a tool printed."""
+    text = " ".join(output[: 4 * most].split())
+    return text if len(text) <= most else f"{text[:most]}..."

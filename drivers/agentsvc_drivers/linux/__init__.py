@@ -1,0 +1,1 @@
+"""The driver for Linux firewalls, over one persistent shell."""

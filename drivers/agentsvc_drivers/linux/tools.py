@@ -1,0 +1,195 @@
+"""Running nft, or iptables and ipset, on a device."""
+
+import re
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+
+from agentsvc_drivers.errors import Refused, Unusable, one_line
+from agentsvc_drivers.shell import Coprocess, Shell
+from agentsvc_drivers.threads import compute
+from agentsvc_policies.linux.iptables import Iptables
+from agentsvc_policies.linux.nftables import Nftables
+from agentsvc_policies.linux.steps import Batch, Dialect, Listing
+
+_MOST_INTERACTIVE_BYTES = 32_000  # past this, starting a process is faster than the running one's line editor
+_ENTRIES_A_SECOND = 5000  # far below what any device manages; sets how long a large job may stay silent
+
+D = TypeVar("D", bound=Dialect)
+
+
+class Expectation(NamedTuple):
+    """Elements that a set must have, and must not have."""
+
+    name: str
+    present: Collection[str]
+    absent: Collection[str]
+
+
+class Tools(ABC, Generic[D]):
+    programs: ClassVar[dict[str, str]]  # each with the package that it comes in
+    probe: ClassVar[str]  # a harmless command that needs the same privilege as a change
+
+    def __init__(self, shell: Shell, sudo: bool, paths: dict[str, str]) -> None:
+        self._shell, self._paths = shell, paths
+        self._sudo = "sudo -n " if sudo else ""
+        self._running = self._coprocess()
+
+    @classmethod
+    async def open(cls, shell: Shell, sudo: bool) -> Self:
+        found = await shell.run("; ".join(f"command -v {program} || echo" for program in cls.programs))
+        paths = dict(zip(cls.programs, found.output.splitlines(), strict=True))
+        for program, package in cls.programs.items():
+            if not paths[program]:
+                raise Unusable(f"{program} is not installed on the device; it comes in the package {package}")
+        tools = cls(shell, sudo, paths)
+        status, output = await shell.run(tools._command(cls.probe))
+        if status:
+            advice = "it must work without a password" if sudo else "log in as root, or set `sudo: true`"
+            raise Unusable(
+                f"`{tools._sudo}{cls.probe}` fails on the device ({one_line(output, 120)}); {advice}"
+            )
+        return tools
+
+    async def version(self) -> str:
+        program = next(iter(self.programs))
+        return one_line((await self._shell.run(f"{shlex.quote(self._paths[program])} --version")).output)
+
+    @abstractmethod
+    async def load(self, batch: Batch) -> None: ...
+
+    @abstractmethod
+    async def listing(self, dialect: D, previous: Listing | None = None) -> Listing:
+        """With `previous`, a quicker look, which may take the names of the sets from there."""
+
+    @abstractmethod
+    async def elements(self, dialect: D, names: Collection[str], weight: int) -> dict[str, set[str]]:
+        """List whole sets, of about `weight` elements in all."""
+
+    @abstractmethod
+    async def unmet(self, dialect: D, expectation: Expectation) -> str | None:
+        """Look up single elements, and describe one that is not as expected."""
+
+    @abstractmethod
+    def _coprocess(self) -> Coprocess: ...
+
+    def _command(self, command: str) -> str:
+        """With the program's full path, since sudo may have a PATH without it."""
+        program, _, arguments = command.partition(" ")
+        return f"{self._sudo}{shlex.quote(self._paths[program])} {arguments}"
+
+    async def _run(self, commands: Sequence[str], lines: Sequence[str] | None = None, weight: int = 0) -> str:
+        command = " && ".join(map(self._command, commands))
+        status, output = await self._shell.run(command, lines, weight / _ENTRIES_A_SECOND)
+        if status:
+            raise _refusal(commands[0].split()[0], output, lines or ())
+        return output
+
+    @staticmethod
+    def _size(batch: Batch) -> int:
+        return sum(map(len, batch.lines))
+
+
+class NftTools(Tools[Nftables]):
+    programs: ClassVar = {"nft": "nftables", "env": "coreutils"}
+    probe = "nft --terse list ruleset arp"
+
+    # Before most commands nft fetches every element of every set, which takes seconds beside a long
+    # list. On a line that also has a terse `list ruleset` it leaves them out; the arp family prints least.
+    _QUICKLY = "list ruleset arp; "
+
+    def _coprocess(self) -> Coprocess:
+        options = "--terse --handle --numeric --interactive"
+        nft = f"env HOME=/nonexistent {shlex.quote(self._paths['nft'])} {options}"  # or it writes a history
+        return Coprocess(self._shell, self._command(nft), "describe meta mark", "datatype mark (packet mark)")
+
+    async def load(self, batch: Batch) -> None:
+        if (size := self._size(batch)) > _MOST_INTERACTIVE_BYTES:
+            await self._run(["nft --file -"], batch.lines, size // 10)
+        elif "Error" in (output := (await self._running.ask(["; ".join(batch.lines)]))[0]):
+            raise _refusal("nft", output, ())
+
+    async def listing(self, dialect: Nftables, previous: Listing | None = None) -> Listing:
+        [output] = await self._running.ask([f"{self._QUICKLY}list table {dialect.table}"])
+        if output.startswith("Error") and "No such file" not in output:
+            raise _refusal("nft", output, ())
+        return await compute(len(output) // 100, lambda: dialect.parse_listing(output))
+
+    async def elements(self, dialect: Nftables, names: Collection[str], weight: int) -> dict[str, set[str]]:
+        commands = [f"nft --numeric list set {dialect.table} {name}" for name in names]
+        if len(names) > 20:
+            commands = [f"nft --numeric list table {dialect.table}"]
+        output = await self._run(commands, weight=weight)
+        return await compute(len(output) // 100, lambda: dialect.parse_elements(output))
+
+    async def unmet(self, dialect: Nftables, expectation: Expectation) -> str | None:
+        name, present, absent = expectation
+        wanted = [",".join(present)] if present else []
+        get = f"{self._QUICKLY}get element {dialect.table} {name}"
+        outputs = await self._running.ask([f"{get} {{ {elements} }}" for elements in [*wanted, *absent]])
+        if wanted and "Error" in outputs[0]:
+            return f"lacks {'one of ' if len(present) > 1 else ''}{one_line(wanted[0], 100)}"
+        answers = zip(absent, outputs[len(wanted) :], strict=True)
+        return next(
+            (f"still has {element}" for element, output in answers if "No such file" not in output), None
+        )
+
+
+class IptablesTools(Tools[Iptables]):
+    programs: ClassVar = {
+        **dict.fromkeys(
+            ("iptables-save", "iptables-restore", "ip6tables-save", "ip6tables-restore"), "iptables"
+        ),
+        "ipset": "ipset",
+        "stdbuf": "coreutils",
+    }
+    probe = "ipset list -name"
+
+    def _coprocess(self) -> Coprocess:
+        ipset = self._command(f"stdbuf -oL {shlex.quote(self._paths['ipset'])} -")
+        return Coprocess(self._shell, ipset, "version", "protocol version")
+
+    async def load(self, batch: Batch) -> None:
+        if batch.tool != "ipset":
+            await self._run([batch.tool], batch.lines, len(batch.lines) * 10)
+        elif self._size(batch) > _MOST_INTERACTIVE_BYTES // 10:
+            await self._run(["ipset restore"], batch.lines, len(batch.lines))
+        else:
+            for line, output in zip(batch.lines, await self._running.ask(batch.lines), strict=True):
+                if output.strip():
+                    raise Refused(f"ipset refused `{line}`: {one_line(output)}")
+
+    async def listing(self, dialect: Iptables, previous: Listing | None = None) -> Listing:
+        save = f"{dialect.tool}-save --counters"
+        if previous is None:
+            output = await self._run([save, "ipset list -name"])
+        else:  # the other tables can be long, and hold nothing of ours until something is rejected
+            output = await self._run([save if "refuse" in previous.chains else f"{save} --table mangle"])
+        listing = await compute(len(output) // 100, lambda: dialect.parse_listing(output))
+        listing.sets = previous.sets if previous else listing.sets
+        return listing
+
+    async def elements(self, dialect: Iptables, names: Collection[str], weight: int) -> dict[str, set[str]]:
+        output = await self._run([f"ipset save {name}" for name in names], weight=weight)
+        return await compute(len(output) // 100, lambda: dialect.parse_elements(output))
+
+    async def unmet(self, dialect: Iptables, expectation: Expectation) -> str | None:
+        name, present, absent = expectation
+        elements = [*present, *absent]
+        outputs = await self._running.ask([f"test {name} {element}" for element in elements])
+        for index, (element, output) in enumerate(zip(elements, outputs, strict=True)):
+            if (" is in set " if index < len(present) else " is NOT in set ") not in output:
+                return f"{'lacks' if index < len(present) else 'still has'} {element}"
+        return None
+
+
+def _refusal(program: str, output: str, lines: Sequence[str]) -> Refused:
+    """Name the refused line where the tool gives only its number."""
+    number = re.search(r"line:? (\d+)", output[:1000])
+    line = (
+        f" `{one_line(lines[int(number[1]) - 1], 200)}`"
+        if number and 0 < int(number[1]) <= len(lines)
+        else ""
+    )
+    return Refused(f"{program} refused{line}: {one_line(output[:2000].replace('^', ''))}")
