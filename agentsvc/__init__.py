@@ -1,0 +1,1 @@
+"""The service: its API, command line, store and reconciler."""

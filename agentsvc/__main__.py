@@ -1,0 +1,3 @@
+from agentsvc.cli import main
+
+main(prog_name="agentsvc")

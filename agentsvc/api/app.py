@@ -1,0 +1,50 @@
+"""The application, and its OpenAPI spec. `python -m agentsvc.api.app` prints the spec."""
+
+import json
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import TypeAdapter
+
+from agentsvc.api import blocks, deployments, devices, examples, gate, policies, problems
+from agentsvc_policies.schema import POLICY_SCHEMA
+
+
+class Api(FastAPI):
+    """Set `state.service` and `state.token` before serving it."""
+
+    def __init__(self) -> None:
+        summary = "Turns a security decision into an enforced firewall rule, and reports what it cost."
+        super().__init__(
+            title="agentsvc",
+            summary=summary,
+            version=version("agentsvc"),
+            redoc_url=None,
+            generate_unique_id_function=lambda route: route.name,
+        )
+        problems.install(self)
+        self.add_middleware(gate.BodyGate)
+        for module in (policies, blocks, deployments, devices):
+            self.include_router(module.router, responses=problems.described(401, 422))
+        self.add_api_route("/healthz", health, tags=["service"])
+
+    def openapi(self) -> dict[str, Any]:
+        """Add what the routes do not declare through FastAPI."""
+        spec = super().openapi()
+        schemas = spec["components"]["schemas"]
+        adapters: list[TypeAdapter[Any]] = [POLICY_SCHEMA, TypeAdapter(problems.ProblemDocument)]
+        for adapter in adapters:
+            schema = adapter.json_schema(ref_template="#/components/schemas/{model}")
+            schemas |= schema.pop("$defs") | {schema["title"]: schema}
+        schemas["Reply"]["examples"] = [examples.REPLY]
+        return spec
+
+
+async def health() -> dict[str, str]:
+    """The service is running. It needs no token, and says nothing about the devices."""
+    return {"status": "ok"}
+
+
+if __name__ == "__main__":
+    print(json.dumps(Api().openapi(), indent=2))

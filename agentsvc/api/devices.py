@@ -1,0 +1,109 @@
+"""/devices"""
+
+import json
+from typing import Annotated, Literal
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from agentsvc.api import problems
+from agentsvc.api.common import Strict
+from agentsvc.api.gate import Caller
+from agentsvc.reports import DeviceReport, ProbeReading, Report, RuleReport, TraceReport, TraceStep
+from agentsvc.service import Service
+from agentsvc_drivers.threads import compute
+from agentsvc_policies import composition
+from agentsvc_policies.address_text import parse_host
+from agentsvc_policies.composition import Packet
+from agentsvc_policies.errors import at, invalid
+from agentsvc_policies.model import Policy, Rule, State
+from agentsvc_policies.parsing import rules_of
+from agentsvc_policies.services import parse_protocol
+
+router = APIRouter(prefix="/devices", tags=["devices"])
+_MISSING = problems.described(404)
+_Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class DeviceList(Report):
+    devices: list[DeviceReport]
+
+
+class RuleList(Report):
+    rules: list[RuleReport]
+
+
+class PacketDocument(Strict):
+    source: str = Field(examples=["198.51.100.7"])
+    destination: str = Field(examples=["203.0.113.10"])
+    protocol: str = "tcp"
+    port: _Port = Field(0, examples=[22])
+    """The destination port, or the ICMP type."""
+    source_port: _Port = 49152
+    direction: Literal["inbound", "outbound"] = "inbound"
+    established: bool = False
+    state: State = "new"
+
+    def packet(self) -> Packet:
+        with at("source"):
+            family, source = parse_host(self.source)
+        with at("destination"):
+            other, destination = parse_host(self.destination)
+            if other != family:
+                raise ValueError("is not of the source's IP family")
+        with at("protocol"):
+            protocol = parse_protocol(self.protocol)
+        details = self.model_dump(exclude={"source", "destination", "protocol"})
+        return Packet(family, source, destination, protocol, **details)
+
+
+@router.get("")
+async def list_devices(call: Caller) -> DeviceList:
+    return DeviceList(devices=[device.report() for device in call.service.devices.values()])
+
+
+@router.get("/{name}", responses=_MISSING)
+async def get_device(call: Caller, name: str) -> DeviceReport:
+    return call.service.device(name).report()
+
+
+@router.get("/{name}/rules", responses=_MISSING | problems.described(502))
+async def list_rules(call: Caller, name: str) -> RuleList:
+    """Our rules as the device lists them now, with their hit counts."""
+    return RuleList(rules=[RuleReport(**hits._asdict()) for hits in await call.service.device(name).hits()])
+
+
+@router.post("/{name}/probe", responses=_MISSING)
+async def probe_device(call: Caller, name: str) -> ProbeReading:
+    """Run the inventory's probes for this device now."""
+    device = call.service.device(name)
+    if not device.device.probes:
+        raise invalid(f"the inventory has no probes for {name}")
+    return await device.probing.measure()
+
+
+@router.post("/{name}/trace", responses=_MISSING)
+async def trace_packet(call: Caller, name: str, document: PacketDocument) -> TraceReport:
+    """Which rule decides a packet. Loopback, neighbour discovery and DHCP pass before any rule."""
+    wanted, packet = call.service.device(name).wanted, document.packet()
+    policies = wanted.as_held()
+    met = await compute(len(wanted.policies), lambda: composition.trace(policies, packet))
+    steps = [await _step(call.service, policy, rule, packet) for policy, rule in met]
+    limits = [step for step in steps if step.action == "limit"]
+    return TraceReport(decided_by=steps[-1] if steps != limits else None, limited_by=limits)
+
+
+async def _step(service: Service, policy: Policy, rule: Rule, packet: Packet) -> TraceStep:
+    active = service.catalog.active.get(policy.name)
+    index = rule.written.start if active else None
+    if active and len(rule.written) > 1:  # find it among the written rules that were joined
+        stored = await service.journal.read(lambda store: store.document(active.version.digest or ""))
+        found = (
+            r.written.start
+            for r in rules_of(json.loads(stored.body), rule.written)
+            if composition.matches(r, packet)
+        )
+        index = await compute(len(rule.written) * 10, lambda: next(found, None))
+    return TraceStep(
+        policy=policy.name, owner=active and active.version.owner, rule=index, action=rule.action
+    )

@@ -1,0 +1,58 @@
+"""The changes that one device has yet to take."""
+
+import time
+
+from agentsvc.deployments import Job
+
+RETRY_REFUSED_SECONDS = 30
+
+Task = list[Job]  # jobs that ask for the same thing: a policy, and its renewals
+
+
+class Backlog:
+    """At most one task for each policy. A newer, different version supersedes the one that waits."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[str, Task] = {}
+        self.taken: dict[str, Task] = {}
+        self.refused: dict[str, Task] = {}  # set aside, and offered again now and then
+        self._retry_at = 0.0
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.waiting or name in self.taken or name in self.refused
+
+    def add(self, job: Job) -> None:
+        self.refused.pop(job.name, None)
+        self.waiting[job.name] = _merge(self.waiting.pop(job.name, []), [job])
+
+    def take(self) -> list[Task]:
+        """All that is ready. Each task must then be marked `done`, or `put_back`."""
+        self.taken = {n: task for n, task in self.waiting.items() if not all(job.held_back for job in task)}
+        for name in self.taken:
+            del self.waiting[name]
+        return list(self.taken.values())
+
+    def done(self, task: Task, refused: bool = False) -> None:
+        name = task[0].name
+        del self.taken[name]
+        if refused and name not in self.waiting:
+            self.refused[name] = task
+            self._retry_at = time.monotonic() + RETRY_REFUSED_SECONDS
+
+    def put_back(self) -> None:
+        for name, task in self.taken.items():
+            self.waiting[name] = _merge(task, self.waiting[name]) if name in self.waiting else task
+        self.taken = {}
+
+    def retry_refused(self) -> None:
+        if self.refused and time.monotonic() > self._retry_at:
+            self.waiting, self.refused = self.refused | self.waiting, {}
+
+
+def _merge(older: Task, newer: Task) -> Task:
+    if older and older[0].digest == newer[0].digest:
+        return older + newer
+    for job in older:
+        if job.result.status == "pending":
+            job.end("superseded")
+    return newer

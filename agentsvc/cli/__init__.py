@@ -1,0 +1,37 @@
+"""The `agentsvc` command. Each command imports what it needs as it runs, so that all start quickly."""
+
+import click
+
+from agentsvc.cli import bench, changes, device, offline, serve, status
+from agentsvc.cli.common import Commands
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="agentsvc")
+def main() -> None:
+    """Turn security decisions into enforced firewall rules, and measure what that cost.
+
+    Any option can also come from a variable: --state from AGENTSVC_STATE, and so on.
+    Exit status: 0 done, 1 a failure or finding, 2 bad usage or input.
+
+    \b
+    Example:
+      agentsvc serve --inventory inventory.yaml &
+      agentsvc block 198.51.100.7 --ttl 15m
+    """
+
+
+for command in (
+    serve.serve,
+    serve.lab,
+    changes.apply,
+    changes.withdraw,
+    changes.rollback,
+    changes.block,
+    changes.unblock,
+    status.status,
+    device.device,
+    offline.compile_policy,
+    bench.bench_deploy,
+):
+    main.add_command(command)

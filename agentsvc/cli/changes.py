@@ -1,0 +1,181 @@
+"""Commands that ask the service for a change."""
+
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from agentsvc.cli.common import (
+    before_and_after,
+    connect,
+    option,
+    print_json,
+    reading,
+    service_options,
+    together,
+)
+from agentsvc_policies.errors import InputError, Problem
+
+Json = dict[str, Any]
+
+change_options = together(
+    option(
+        "--wait",
+        type=click.FloatRange(0, 3600),
+        default=30,
+        show_default=True,
+        help="Seconds to wait for devices.",
+    ),
+    option("--dry-run", is_flag=True, help="Show what would be sent, and change nothing."),
+    option("--probe/--no-probe", default=None, help="Probe before and after.  [default: all but blocks]"),
+    service_options,
+)
+claim_options = together(
+    click.argument("addresses", metavar="ADDRESS...", nargs=-1, required=True),
+    option("--tag", default="default", help="Keeps your reasons for blocking one address apart."),
+    option("--destination", is_flag=True, help="Traffic to the address, not from it."),
+)
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@change_options
+def apply(file: IO[bytes], url: str, token: str | None, folder: Path, as_json: bool, **options: Any) -> None:
+    """Store and deploy a policy file (YAML or JSON; - for standard input).
+
+    \b
+    Example:
+      agentsvc apply policies/examples/server-default-deny.yaml --dry-run
+    """
+    from agentsvc.client import ApiError
+
+    with reading(file.name):
+        try:
+            reply = connect(url, token, folder).apply(file.read(), **options)
+        except ApiError as error:
+            if error.status != 422:
+                raise
+            raise InputError(
+                *(Problem(e["cause"], (e["field"],), e["line"]) for e in error.problem["errors"])
+            ) from None
+    _finish(reply, [reply], as_json)
+
+
+@click.command()
+@click.argument("name")
+@change_options
+def withdraw(name: str, url: str, token: str | None, folder: Path, as_json: bool, **options: Any) -> None:
+    """Take a policy off its devices.
+
+    \b
+    Example:
+      agentsvc withdraw ssh-scanners
+    """
+    reply = connect(url, token, folder).withdraw(name, **options)
+    _finish(reply, [reply], as_json)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--version", type=click.IntRange(1), help="Default: the last that differs from the newest.")
+@change_options
+def rollback(name: str, url: str, token: str | None, folder: Path, as_json: bool, **options: Any) -> None:
+    """Return a policy to an earlier version.
+
+    \b
+    Example:
+      agentsvc rollback web-server --version 3
+    """
+    reply = connect(url, token, folder).roll_back(name, **options)
+    _finish(reply, [reply], as_json)
+
+
+@click.command()
+@claim_options
+@option("--ttl", help="Seconds, or like 90s, 15m, 4h, 30d.  [default: no expiry]")
+@option("--target", "targets", multiple=True, help="A device or group; may be repeated.  [default: all]")
+@change_options
+def block(
+    addresses: list[str], url: str, token: str | None, folder: Path, as_json: bool, **options: Any
+) -> None:
+    """Deny addresses, prefixes or ranges. Exits 1 unless enforced and unshadowed.
+
+    \b
+    Example:
+      agentsvc block 198.51.100.7 2001:db8::/48 --ttl 15m
+    """
+    claim = {key: value for key in ("tag", "destination", "ttl", "targets") if (value := options.pop(key))}
+    body = connect(url, token, folder).block(addresses, claim, **options)
+    _finish(body, body["replies"], as_json)
+    if any(reply["shadowed_by"] for reply in body["replies"]):
+        raise SystemExit(1)
+
+
+@click.command()
+@claim_options
+@change_options
+def unblock(
+    addresses: list[str], url: str, token: str | None, folder: Path, as_json: bool, **options: Any
+) -> None:
+    """Lift your own blocks of addresses, and list the blocks that remain.
+
+    \b
+    Example:
+      agentsvc unblock 198.51.100.7
+    """
+    body = connect(url, token, folder).unblock(addresses, **options)
+    tag, remaining = options["tag"], body["remaining"]
+    after = [f"{address}: you have no block of it with the tag {tag}" for address in body["not_claimed"]]
+    after += (f"still blocked by {each['name']} of {each['owner']}{_until(each)}" for each in remaining)
+    _finish(body, body["replies"], as_json, after)
+
+
+def _finish(body: Json, replies: list[Json], as_json: bool, after: list[str] | None = None) -> None:
+    if as_json:
+        print_json(body)
+    else:
+        click.echo("\n".join([*(line for reply in replies for line in _describe(reply)), *(after or ())]))
+    deployments = [reply["deployment"] for reply in replies]
+    if any(
+        d["status"] not in ("enforced", "planned") or any(r["error"] for r in d["devices"])
+        for d in deployments
+    ):
+        raise SystemExit(1)
+
+
+def _describe(reply: Json) -> list[str]:
+    deployment = reply["deployment"]
+    version = f" version {reply['version']}" if reply["version"] else ""
+    lines = [f"{reply['policy']}{version}: {deployment['status']}{_until(reply)}"]
+    lines += (f"  note: {note}" for note in reply["notes"])
+    lines += (f"  shadowed by {name}, which permits part of it first" for name in reply["shadowed_by"])
+    width = max((len(result["device"]) for result in deployment["devices"]), default=0)
+    for result in deployment["devices"]:
+        lines.append(
+            f"  {result['device']:{width}}  {result['status']}  {result['error'] or _figures(result)}".rstrip()
+        )
+        lines += (f"    {command}" for command in result["commands"] or ())
+    return lines
+
+
+def _figures(result: Json) -> str:
+    if result["status"] not in ("enforced", "planned"):
+        return ""
+    figures = [f"+{result['added']:,} -{result['removed']:,}"]
+    if result["timing_ms"]:
+        figures.append(f"{result['timing_ms']['total']:,.1f} ms")
+        figures.append(f"{result['bytes']['sent']:,} bytes sent")
+    if (mean := (result["cpu_percent"] or {}).get("mean")) is not None:
+        figures.append(f"CPU {mean:.0f}%")
+    if (result["probes"] or {}).get("after"):
+        for figure, form, label in (
+            ("latency_ms", ".2f", "latency {} ms"),
+            ("throughput_mbps", ",.0f", "{} Mbit/s"),
+        ):
+            if readings := before_and_after(result["probes"], figure, form):
+                figures.append(label.format(readings))
+    return "  ".join(figures)
+
+
+def _until(claim: Json) -> str:
+    return f", until {claim['expires_at'][:19]}Z" if claim["expires_at"] else ""

@@ -1,0 +1,58 @@
+"""Commands that need no service and no device."""
+
+from typing import IO
+
+import click
+
+from agentsvc.cli.common import json_option, option, print_json, reading
+
+
+@click.command("compile")
+@click.argument("file", type=click.File("rb"))
+@option("--platform", required=True, help="linux_nftables or linux_iptables.")
+@option(
+    "--outside", multiple=True, help="An outside interface, for a policy with a direction; may be repeated."
+)
+@option("--placement", type=click.Choice(["ingress", "egress"]), default="ingress", show_default=True)
+@json_option
+def compile_policy(
+    file: IO[bytes], platform: str, outside: tuple[str, ...], placement: str, as_json: bool
+) -> None:
+    """Print the native rules of one policy, with no exemptions or carving.
+
+    The output is for reading and testing: loaded by hand, it can lock you out.
+
+    \b
+    Example:
+      agentsvc compile policies/examples/ssh-scanners.yaml --platform linux_nftables
+    """
+    from pydantic import TypeAdapter
+
+    from agentsvc_drivers.device import Device
+    from agentsvc_drivers.platforms import platform_named
+    from agentsvc_policies import documents
+    from agentsvc_policies.errors import at
+    from agentsvc_policies.parsing import check_document, parse_policy
+
+    settings = {
+        "platform": platform,
+        "placement": placement,
+        "interfaces": {"outside": outside or ["outside"]},
+    }
+    device = documents.validate(TypeAdapter(Device), settings)
+    with at("--platform"):
+        target = platform_named(device.platform)
+    target.check_device(device)
+    raw = file.read(documents.MAX_BYTES + 1)
+    with reading(file.name), documents.located_in(raw):
+        policy = parse_policy(check_document(documents.load(raw), unnamed="policy"), protected=False)
+        commands = target.compile(policy, device)
+    notes = list(policy.notes)
+    if policy.direction != "both" and not outside:
+        notes.append("the outside interface is written as `outside`; name the real one with --outside")
+    if as_json:
+        print_json({"policy": policy.name, "platform": device.platform, "commands": commands, "notes": notes})
+        return
+    click.echo("\n".join(commands))
+    for note in notes:
+        click.echo(f"note: {note}", err=True)

@@ -1,0 +1,56 @@
+"""`agentsvc status`"""
+
+from pathlib import Path
+
+import click
+
+from agentsvc.cli.common import connect, option, print_json, print_table, service_options
+
+
+@click.command()
+@option("--address", help="Only the policies that name this address.")
+@option(
+    "--limit", type=click.IntRange(1, 1000), default=50, show_default=True, help="How many policies to list."
+)
+@service_options
+def status(address: str | None, limit: int, url: str, token: str | None, folder: Path, as_json: bool) -> None:
+    """Show the devices and the active policies. Exits 1 if a device is in trouble.
+
+    \b
+    Example:
+      agentsvc status --address 198.51.100.7
+    """
+    client = connect(url, token, folder)
+    devices, page = client.get("/devices")["devices"], client.get("/policies", address=address, limit=limit)
+    troubles = [f"{device['name']}: {device['error']}" for device in devices if device["error"]]
+    troubles += (f"{device['name']} refused {name}" for device in devices for name in device["refused"])
+    if as_json:
+        print_json({"devices": devices, **page})
+    else:
+        print_table(
+            ("Device", "Platform", "Reachable", "Policies", "Entries", "Pending", "CPU %"),
+            (
+                (d["name"], d["platform"], "yes" if d["reachable"] else "no", *(d[key] for key in _COUNTS))
+                for d in devices
+            ),
+        )
+        click.echo("".join(f"{trouble}\n" for trouble in troubles))
+        print_table(
+            ("Policy", "Version", "Priority", "Owner", "Expires", "Devices"),
+            (
+                (
+                    *(p[key] for key in _FIELDS),
+                    p["expires_at"] and f"{p['expires_at'][:19]}Z",
+                    ", ".join(p["devices"]),
+                )
+                for p in page["policies"]
+            ),
+        )
+        if page["next"]:
+            click.echo("There are more; see --limit and --address.")
+    if troubles:
+        raise SystemExit(1)
+
+
+_COUNTS = ("policies", "entries", "pending", "cpu_percent")
+_FIELDS = ("name", "version", "priority", "owner")

@@ -1,0 +1,100 @@
+"""One version of a policy on its way to its devices."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter
+
+from agentsvc.reports import DeploymentReport, DeviceResult, Status
+from agentsvc.store.database import DeploymentRow, Version
+from agentsvc_policies.model import Policy
+
+_RESULTS = TypeAdapter(list[DeviceResult])
+
+
+class Deployment:
+    def __init__(self, version: Version, on_update: Callable[["Deployment"], None]) -> None:
+        self.version = version
+        self.results: dict[str, DeviceResult] = {}
+        self.awaited: set[str] = set()  # devices with news still to come that a reply should wait for
+        self.may_roll_back = False
+        self.outcome: Status | None = None  # set by a rollback; it overrides what the devices say
+        self.settled = asyncio.Event()
+        self._on_update = on_update
+
+    @property
+    def status(self) -> Status:
+        found = {result.status for result in self.results.values()}
+        ranked: tuple[Status, ...] = ("failed", "superseded", "pending")
+        worst: Status = next((status for status in ranked if status in found), "enforced")
+        return self.outcome or ("partial" if worst == "failed" else worst)
+
+    @property
+    def is_under_way(self) -> bool:
+        return any(result.status == "pending" for result in self.results.values())
+
+    def updated(self) -> None:
+        self._on_update(self)
+        if not self.awaited and self.outcome != "rolling_back":
+            self.settled.set()
+
+    def report(self) -> DeploymentReport:
+        version = self.version
+        return DeploymentReport(
+            id=version.deployment,
+            status=self.status,
+            policy=version.policy,
+            version=version.number,
+            created_at=version.created_at,  # type: ignore[arg-type]
+            devices=list(self.results.values()),
+        )
+
+    def row(self) -> DeploymentRow:
+        version, devices = self.version, _RESULTS.dump_json(list(self.results.values()))
+        return DeploymentRow(
+            version.deployment, version.policy, version.number, version.created_at, self.status, devices
+        )
+
+
+def stored_report(row: DeploymentRow) -> DeploymentReport:
+    return DeploymentReport.model_validate(row._asdict() | {"devices": _RESULTS.validate_json(row.devices)})
+
+
+@dataclass(eq=False)
+class Job:
+    """A deployment's work on one device. With no policy, the device is to drop it."""
+
+    deployment: Deployment
+    result: DeviceResult
+    policy: Policy | None
+    probe: bool | None = False  # None: report the readings that a burst of blocks shares
+    accept_seconds: float = 0
+    reviewed: bool = True  # the device's addresses were known when the policy was accepted
+    queued_at: float = field(default_factory=time.perf_counter)
+    held_back: bool = False  # until the probe before it has run
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def name(self) -> str:
+        return self.deployment.version.policy
+
+    @property
+    def digest(self) -> str | None:
+        return self.deployment.version.digest if self.policy else None
+
+    @property
+    def weight(self) -> int:
+        return self.policy.weight if self.policy else 0
+
+    def end(self, status: Status, error: str | None = None) -> None:
+        self.result.status, self.result.error = status, error
+        self.ended.set()
+        self.announce(last=not (self.probe and status == "enforced"))
+
+    def announce(self, last: bool) -> None:
+        """Publish the result. With `last`, the reply need wait for this device no longer."""
+        if last:
+            self.deployment.awaited.discard(self.result.device)
+        self.deployment.updated()

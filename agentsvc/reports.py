@@ -1,0 +1,165 @@
+"""What the service tells its users. These models are the API's replies."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from agentsvc_drivers.cpu import CpuLoad
+from agentsvc_policies.model import Action, Direction
+
+Status = Literal[
+    "enforced", "pending", "partial", "failed", "rolling_back", "rolled_back", "superseded", "planned"
+]
+
+
+class Report(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, json_schema_serialization_defaults_required=True)
+
+
+class Timing(Report):
+    accept: float
+    """Reading the request and syncing it to disk."""
+    queued: float
+    compile: float
+    connect: float
+    push: float
+    verify: float
+    total: float
+    """From the request to the read-back, without probes."""
+
+
+class Bytes(Report):
+    """TCP payload on the device's connection, read-back included."""
+
+    sent: int
+    received: int
+    packets: int
+    """Both ways. 0 on the local transport."""
+
+
+class ProbeReading(Report):
+    latency_ms: float | None
+    throughput_mbps: float | None
+    taken_at: datetime
+    age_seconds: float | None = None
+    """How old it was when the change began, if it was not taken for that change."""
+    not_measured: dict[str, str] = Field(default_factory=dict)
+
+
+class ProbePair(Report):
+    before: ProbeReading | None = None
+    after: ProbeReading | None = None
+
+
+class DeviceResult(Report):
+    device: str
+    status: Status = "pending"
+    error: str | None = None
+    added: int = 0
+    removed: int = 0
+    shared_with: int = 0
+    """How many other changes went in the same push. The figures are those of the whole push."""
+    predicted_ms: None = None
+    timing_ms: Timing | None = None
+    bytes: Bytes | None = None
+    cpu_percent: CpuLoad | None = None
+    probes: ProbePair | None = None
+    not_measured: dict[str, str] = Field(
+        default_factory=lambda: {"predicted_ms": "agentsvc makes no forecast"}
+    )
+    """Why each null figure is null."""
+    notes: list[str] = Field(default_factory=list)
+    commands: list[str] | None = None
+    """In a dry run, what would be sent."""
+
+
+class DeploymentReport(Report):
+    id: str | None
+    """Null in a dry run."""
+    status: Status
+    policy: str
+    version: int | None
+    created_at: datetime
+    devices: list[DeviceResult]
+
+
+class Reply(Report):
+    policy: str
+    version: int | None
+    """Null in a dry run."""
+    expires_at: datetime | None
+    notes: list[str]
+    shadowed_by: list[str]
+    """Policies above this block that permit part of what it denies."""
+    deployment: DeploymentReport
+
+
+class VersionReport(Report):
+    version: int
+    owner: str
+    created_at: datetime
+    expires_at: datetime | None
+    withdrawn: bool
+    deployment: str
+
+
+class PolicySummary(Report):
+    name: str
+    version: int
+    owner: str
+    created_at: datetime
+    expires_at: datetime | None
+    deployment: str
+    priority: int
+    direction: Direction
+    is_block: bool
+    devices: list[str]
+
+
+class PolicyReport(PolicySummary):
+    document: dict[str, Any]
+    """The policy as it was sent."""
+
+
+class DeviceReport(Report):
+    name: str
+    platform: str
+    transport: str
+    groups: list[str]
+    reachable: bool
+    error: str | None
+    software: str | None
+    policies: int
+    pending: int
+    """Changes that have not reached it yet."""
+    refused: list[str]
+    """Policies whose latest version it would not take."""
+    entries: int | None
+    capacity: int | None
+    drift_repaired_at: datetime | None
+    """When its rules were last found changed by somebody else, and put right."""
+    cpu_percent: float | None
+    probes: ProbeReading | None
+
+
+class RuleReport(Report):
+    policy: str
+    """Its name, `(blocks-PRIORITY)` for the sets that blocks share, or `(exempt)`."""
+    rule: str
+    packets: int
+    bytes: int
+
+
+class TraceStep(Report):
+    policy: str
+    owner: str | None
+    rule: int | None
+    """The index in the policy's `rules`."""
+    action: Action
+
+
+class TraceReport(Report):
+    decided_by: TraceStep | None
+    """Null if no rule matches, and the packet is treated as it was before."""
+    limited_by: list[TraceStep]

@@ -1,0 +1,92 @@
+"""Running the service on a socket."""
+
+import gc
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+import uvloop
+
+from agentsvc.api.app import Api
+from agentsvc.errors import ServiceError
+from agentsvc.service import Service
+from agentsvc_drivers.driver import Scope
+from agentsvc_drivers.inventory import Inventory
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        raise ServiceError(
+            f"cannot listen on {host} port {port}: {str(error.strerror).partition(' (')[0]}"
+        ) from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class Server:
+    def __init__(self, inventory: Inventory, database: Path, token: str, scope: Scope) -> None:
+        self._service = Service(inventory, database, scope)
+        app = Api()
+        app.state.service, app.state.token = self._service, token
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=3,
+        )
+        self._http = uvicorn.Server(config)
+
+    def run(self, listener: socket.socket, on_ready: Callable[[], object]) -> None:
+        """Serve until a signal comes. Devices keep their rules afterwards."""
+
+        async def serve() -> None:
+            async with self._service.running():
+                gc.freeze()
+                gc.set_threshold(50_000, 20, 100)  # a full collection walks every long list
+                on_ready()
+                await self._http.serve([listener])
+
+        if threading.current_thread() is threading.main_thread():
+            for number in (
+                signal.SIGINT,
+                signal.SIGTERM,
+            ):  # uvicorn raises the signal again once it has stopped
+                signal.signal(number, self._http.handle_exit)
+        uvloop.run(serve())
+
+    @contextmanager
+    def in_background(self) -> Iterator[str]:
+        """Serve from a thread on a free loopback port, and give the URL."""
+        ready: Future[None] = Future()
+
+        def run() -> None:
+            try:
+                self.run(listener, lambda: ready.set_result(None))
+            except Exception as error:
+                ready.set_exception(error)
+
+        with listen("127.0.0.1", 0) as listener:
+            thread = threading.Thread(target=run)
+            thread.start()
+            try:
+                ready.result()
+                yield url_of(listener)
+            finally:
+                self._http.should_exit = True
+                thread.join()

@@ -1,0 +1,66 @@
+"""The state folder: the admin token and the store's files."""
+
+import fcntl
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from agentsvc.errors import ServiceError
+
+TOKEN_VARIABLE = "AGENTSVC_ADMIN_TOKEN"
+TOKEN_FILE = "admin.token"
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "agentsvc"
+
+
+def find_admin_token(folder: Path) -> str | None:
+    if token := os.environ.get(TOKEN_VARIABLE, "").strip():
+        return token
+    path = folder / TOKEN_FILE
+    return path.read_text().strip() if path.exists() else None
+
+
+def admin_token(folder: Path) -> str:
+    """The admin token, made now if there is none."""
+    if token := find_admin_token(folder):
+        return token
+    token = secrets.token_urlsafe(32)
+    path = folder / TOKEN_FILE
+    path.touch(0o600)
+    path.write_text(f"{token}\n")
+    return token
+
+
+@contextmanager
+def claimed(database: Path) -> Iterator[None]:
+    """Two services on one store would each undo the other's work on the devices."""
+    database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with database.with_suffix(".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ServiceError(
+                f"another agentsvc is using {database}; give this one its own --state"
+            ) from None
+        database.touch(0o600)
+        yield
+
+
+@contextmanager
+def scratch_database(folder: Path) -> Iterator[Path]:
+    """A store that lasts as long as the block. Those of processes that were killed are swept up."""
+    for old in folder.glob("scratch-*"):
+        if not Path("/proc", old.name.removeprefix("scratch-")).exists():
+            shutil.rmtree(old, ignore_errors=True)
+    scratch = folder / f"scratch-{os.getpid()}"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        scratch.mkdir(exist_ok=True)
+        yield scratch / "store.db"
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""The benchmarks, and the lab that they and the tests run on."""
