@@ -37,9 +37,9 @@ def url_of(listener: socket.socket) -> str:
 
 class Server:
     def __init__(self, inventory: Inventory, database: Path, token: str, scope: Scope) -> None:
-        self._service = Service(inventory, database, scope)
+        self.service = Service(inventory, database, scope)
         app = Api()
-        app.state.service, app.state.token = self._service, token
+        app.state.service, app.state.token = self.service, token
         config = uvicorn.Config(
             app,
             lifespan="off",
@@ -56,7 +56,7 @@ class Server:
         """Serve until a signal comes. Devices keep their rules afterwards."""
 
         async def serve() -> None:
-            async with self._service.running():
+            async with self.service.running():
                 gc.freeze()
                 gc.set_threshold(50_000, 20, 100)  # a full collection walks every long list
                 on_ready()

@@ -151,9 +151,8 @@ def _describe(reply: Json) -> list[str]:
     lines += (f"  shadowed by {name}, which permits part of it first" for name in reply["shadowed_by"])
     width = max((len(result["device"]) for result in deployment["devices"]), default=0)
     for result in deployment["devices"]:
-        lines.append(
-            f"  {result['device']:{width}}  {result['status']}  {result['error'] or _figures(result)}".rstrip()
-        )
+        detail = result["error"] or _figures(result)
+        lines.append(f"  {result['device']:{width}}  {result['status']}  {detail}".rstrip())
         lines += (f"    {command}" for command in result["commands"] or ())
     return lines
 

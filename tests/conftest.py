@@ -1,0 +1,150 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from agentsvc.client import Client
+from agentsvc.server import Server
+from agentsvc_benchmarks.lab import DEVICES, Lab
+from agentsvc_drivers.driver import Scope
+from agentsvc_drivers.inventory import read_inventory
+from tests.wire import Wire
+
+ROOT = Path(__file__).parent.parent
+TOKEN = "test-token"
+WIPE = "nft flush ruleset; for _ in 1 2 3 4 5; do ipset destroy 2>/dev/null && break; sleep 0.1; done"
+LINUX = [device for device in DEVICES if device.platform.startswith("linux")]
+
+
+def eventually(condition, seconds=15):
+    """The first true value of `condition`. The limit only ends a test that has failed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
+    return value
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "agentsvc", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg"))
+    for name in [name for name in os.environ if name.startswith("AGENTSVC_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def root():
+    if os.geteuid():
+        pytest.skip("the lab needs root")
+
+
+@pytest.fixture(scope="session")
+def lab(root):
+    with Lab() as lab:
+        lab.wires = {device.name: Wire(lab, device) for device in lab.devices}
+        yield lab
+        for wire in lab.wires.values():
+            wire.close()
+
+
+class Site:
+    """A service of its own for one test, on clean lab devices."""
+
+    def __init__(self, lab, devices, folder):
+        self.lab, self.devices, self.folder = lab, devices, folder
+        self.device = devices[0]
+        self.name, self.wire = self.device.name, lab.wires[self.device.name]
+        self.stack = ExitStack()
+        self.api = None
+
+    def inventory(self, protected=(), **settings):
+        """The lab's inventory with `settings` on every device. It has no probes unless they are True."""
+        everything = json.loads(self.lab.inventory.read_text())["devices"]
+        devices = {}
+        for device in self.devices:
+            own = everything[device.name]
+            merged = (
+                own
+                | {"probes": None}
+                | settings
+                | ({"probes": own["probes"]} if settings.get("probes") is True else {})
+            )
+            devices[device.name] = {key: value for key, value in merged.items() if value is not None}
+        for name in ("key", "known_hosts"):
+            if not (self.folder / name).exists():
+                (self.folder / name).write_bytes(self.lab.inventory.with_name(name).read_bytes())
+        path = self.folder / "inventory.yaml"
+        path.write_text(json.dumps({"protected": list(protected), "devices": devices}))
+        return path
+
+    def start(self, wait=True, **settings):
+        """Start the service, or restart it on the same store."""
+        self.stop()
+        server = Server(read_inventory(self.inventory(**settings)), self.folder / "store.db", TOKEN, Scope())
+        self.url = self.stack.enter_context(server.in_background())
+        self.service, self.api = server.service, Client(self.url, TOKEN)
+        if wait:
+            eventually(lambda: all(device["reachable"] for device in self.api.get("/devices")["devices"]))
+        return self
+
+    def stop(self):
+        self.stack.close()
+
+    def enforce(self, *rules, name="test", **fields):
+        """Post a policy, and return the first device's result."""
+        reply = (self.api or self.start().api).apply({"name": name, "rules": list(rules), **fields})
+        assert reply["deployment"]["status"] == "enforced", reply
+        return reply["deployment"]["devices"][0]
+
+    def withdraw(self, name="test"):
+        reply = self.api.withdraw(name)
+        assert reply["deployment"]["status"] == "enforced", reply
+        return reply["deployment"]["devices"][0]
+
+    def state(self):
+        return self.api.get(f"/devices/{self.name}")
+
+    def run(self, script, node=None):
+        return self.lab.sandbox.run(node or self.name, script)
+
+    def cli(self, *arguments):
+        return cli(*arguments, env=os.environ | {"AGENTSVC_URL": self.url, "AGENTSVC_TOKEN": TOKEN})
+
+
+def open_site(lab, devices, folder):
+    site = Site(lab, devices, folder)
+    with lab.entered():
+        try:
+            yield site
+        finally:
+            site.stop()
+            for device in devices:
+                lab.sandbox.run(device.name, WIPE)
+
+
+@pytest.fixture(params=LINUX, ids=lambda device: device.platform)
+def linux(request, lab, tmp_path):
+    """Each Linux platform in turn."""
+    yield from open_site(lab, [request.param], tmp_path)
+
+
+@pytest.fixture(params=DEVICES, ids=lambda device: device.name)
+def site(request, lab, tmp_path):
+    """Each platform in turn."""
+    yield from open_site(lab, [request.param], tmp_path)
+
+
+@pytest.fixture
+def fleet(lab, tmp_path):
+    """Both Linux devices under one service."""
+    yield from open_site(lab, LINUX, tmp_path)

@@ -1,0 +1,84 @@
+"""bench-deploy. These check what it reports, never how fast it was."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from tests.conftest import ROOT, cli
+from tests.test_cli import serving
+from tests.wire import Packet
+
+FIELDS = {"platform", "transport", "agent", "emulated", "rules", "seconds", "bytes_sent", "bytes_total"}
+FIELDS |= {"mean_packet_bytes", "cpu_percent", "verified", "probes"}
+
+
+def results(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(done.stdout)["results"]
+
+
+def test_a_verified_row_for_each_platform_on_a_shaped_link(root):
+    rows = results(cli("bench-deploy", "--rules", 1000, "--link", "10M", "--rounds", 3, "--json"))
+    assert {row["platform"] for row in rows} >= {"linux_nftables", "linux_iptables"}
+    for row in rows:
+        assert row.keys() >= FIELDS
+        assert row["verified"]
+        assert 10_000 < row["bytes_sent"] < row["bytes_total"]
+        assert 66 < row["mean_packet_bytes"] < 1514
+        assert row["cpu_percent"]["mean"] > 0
+        for reading in row["probes"].values():
+            assert reading["latency_ms"] > 0
+            assert 0 < reading["throughput_mbps"] < 10
+
+
+@pytest.mark.parametrize("bind", [[], ["--bind"]])
+def test_a_users_device_is_left_as_it_was_found(linux, bind):
+    linux.enforce({"action": "deny", "source": "192.0.2.7"})
+    linux.stop()
+    before = linux.run("nft --stateless list ruleset; ipset list -n")
+    arguments = ("--rules", 20, "--rounds", 1, "--baselines", "--json", *bind)
+    rows = results(cli("bench-deploy", "--inventory", linux.inventory(), "--device", linux.name, *arguments))
+    assert [(row["agent"], row["verified"]) for row in rows] == [("agentsvc", True), ("netmiko", True)]
+    assert linux.run("nft --stateless list ruleset; ipset list -n") == before
+
+
+def test_a_managed_device_is_measured_through_its_service(fleet):
+    fleet.enforce({"action": "deny", "source": "any"}, direction="inbound", priority=0)
+    arguments = ("--inventory", fleet.inventory(), "--device", fleet.name, "--bind", "--rounds", 1, "--json")
+    assert results(fleet.cli("bench-deploy", *arguments))[0]["verified"]
+    assert len(fleet.api.get("/deployments")["deployments"]) == 3
+    assert [policy["name"] for policy in fleet.api.get("/policies")["policies"]] == ["test"]
+    assert fleet.wire.passes(Packet("192.0.2.7", "203.0.113.1")) == [False]
+
+
+def test_the_wheel_runs_outside_the_checkout(root, tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, ROOT], check=True
+    )
+    subprocess.run(
+        [*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True
+    )
+    command = [sys.executable, "-S", "-m", "agentsvc"]  # -S: without the editable install
+    where = {
+        "cwd": tmp_path,
+        "env": os.environ | {"PYTHONPATH": f"{tmp_path}/site:{sysconfig.get_path('purelib')}"},
+    }
+    bench = [
+        *command,
+        "bench-deploy",
+        "--rules",
+        "10",
+        "--rounds",
+        "1",
+        "--platform",
+        "linux_nftables",
+        "--json",
+    ]
+    assert results(subprocess.run(bench, capture_output=True, text=True, **where))[0]["verified"]
+    with serving(command, "--lab", **where) as (_, ready):
+        assert cli("block", "192.0.2.7", "--url", ready["url"]).returncode == 0
