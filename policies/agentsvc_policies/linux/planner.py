@@ -30,6 +30,7 @@ from agentsvc_policies.linux.steps import (
 
 HELPERS = ("refuse", "log_permit", "log_deny", "log_reject")
 _MOST_RECHECKED = 256  # elements that a change names but does not alter are read back up to this many
+_MOST_DELETES = 5000  # past this many, and twice what stays, a new set is faster than deleting
 _MOST_EDITS = 500  # past this many rule edits, and a quarter of the chain, the kernel refills it faster
 
 
@@ -151,7 +152,7 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
 
 
 def _change(dialect: Dialect, held: Held, spec: SetSpec, name: str | None) -> SetChange:
-    """Edit the set called `name`; or make a new one, if there is none or it is too small."""
+    """Edit the set called `name`; or make a new one, if there is none, it is too small, or that is less work."""
     wanted = spec.members.counts.keys()
     if name:
         state = held.sets[name]
@@ -162,7 +163,8 @@ def _change(dialect: Dialect, held: Held, spec: SetSpec, name: str | None) -> Se
         else:
             delete = list(state.elements.difference(spec.members.counts))
         add = [element for element in named if element not in state.elements and element in wanted]
-        if len(state.elements) + len(add) <= state.size:
+        mostly_gone = len(delete) > _MOST_DELETES + 2 * len(wanted)
+        if len(state.elements) + len(add) <= state.size and not mostly_gone:
             few = len(named) - len(add) <= _MOST_RECHECKED + len(delete)
             recheck = [e for e in named if e in state.elements and e in wanted] if few else []
             return SetChange(name, spec, state.size, False, add, delete, recheck)
