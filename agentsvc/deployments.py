@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from pydantic import TypeAdapter
 
@@ -12,6 +13,12 @@ from agentsvc.store.database import DeploymentRow, Version
 from agentsvc_policies.model import Policy
 
 _RESULTS = TypeAdapter(list[DeviceResult])
+
+
+class Probe(Enum):
+    NONE = auto()
+    AROUND = auto()  # readings of its own, before and after
+    SHARED = auto()  # the latest earlier reading, and one after the whole burst
 
 
 class Deployment:
@@ -30,10 +37,6 @@ class Deployment:
         ranked: tuple[Status, ...] = ("failed", "superseded", "pending")
         worst: Status = next((status for status in ranked if status in found), "enforced")
         return self.outcome or ("partial" if worst == "failed" else worst)
-
-    @property
-    def is_under_way(self) -> bool:
-        return any(result.status == "pending" for result in self.results.values())
 
     def updated(self) -> None:
         self._on_update(self)
@@ -69,7 +72,7 @@ class Job:
     deployment: Deployment
     result: DeviceResult
     policy: Policy | None
-    probe: bool | None = False  # None: report the readings that a burst of blocks shares
+    probe: Probe = Probe.NONE
     accept_seconds: float = 0
     reviewed: bool = True  # the device's addresses were known when the policy was accepted
     queued_at: float = field(default_factory=time.perf_counter)
@@ -91,7 +94,7 @@ class Job:
     def end(self, status: Status, error: str | None = None) -> None:
         self.result.status, self.result.error = status, error
         self.ended.set()
-        self.announce(last=not (self.probe and status == "enforced"))
+        self.announce(last=not (self.probe is Probe.AROUND and status == "enforced"))
 
     def announce(self, last: bool) -> None:
         """Publish the result. With `last`, the reply need wait for this device no longer."""

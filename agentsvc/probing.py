@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 
-from agentsvc.deployments import Job
+from agentsvc.deployments import Job, Probe
 from agentsvc.reports import ProbePair, ProbeReading
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.probes import Prober
@@ -31,15 +31,15 @@ class Probing:
 
     def admit(self, job: Job) -> None:
         result = job.result
-        if not self._device.probes or job.probe is False:
+        if not self._device.probes or job.probe is Probe.NONE:
             asked = (
                 "probes were not asked for" if self._device.probes else "the inventory has no probes for it"
             )
-            result.not_measured["probes"], job.probe = asked, False
+            result.not_measured["probes"], job.probe = asked, Probe.NONE
             return
         result.probes = ProbePair()
         result.not_measured["probes.after"] = "not taken yet"
-        if job.probe:
+        if job.probe is Probe.AROUND:
             job.held_back = True
             self._line.append(job)
             self._work.set()
@@ -52,7 +52,7 @@ class Probing:
     def pushed(self, jobs: list[Job], changed: bool) -> None:
         self._pushes += changed
         self._last_push = time.monotonic()
-        if sharing := [job for job in jobs if job.probe is None]:
+        if sharing := [job for job in jobs if job.probe is Probe.SHARED]:
             self._burst += sharing
             self._work.set()
 
@@ -67,7 +67,13 @@ class Probing:
             await connected.wait()
             self._work.clear()
             if self._line:
-                await self._around(self._line.popleft())
+                job = self._line.popleft()
+                try:
+                    await self._around(job)
+                finally:  # whatever became of the probes
+                    self._let_go(job)
+                    job.probe = Probe.NONE
+                    job.announce(last=job.ended.is_set())
             elif self._burst:
                 await self._after_burst()
             elif not self._has_begun:  # so that the first block has something to compare with
@@ -77,11 +83,9 @@ class Probing:
 
     async def _around(self, job: Job) -> None:
         if job.ended.is_set():
-            job.announce(last=True)
             return
         pushes, before = self._pushes, await self.measure()
-        job.held_back, job.queued_at = False, time.perf_counter()
-        self._release()
+        self._let_go(job)
         await job.ended.wait()
         result = job.result
         result.probes = ProbePair(before=before)
@@ -91,7 +95,11 @@ class Probing:
             del result.not_measured["probes.after"]
             if self._pushes - pushes > bool(result.added or result.removed) or result.shared_with:
                 result.probes, result.not_measured["probes"] = None, "another change came between the probes"
-        job.announce(last=True)
+
+    def _let_go(self, job: Job) -> None:
+        if job.held_back:
+            job.held_back, job.queued_at = False, time.perf_counter()
+            self._release()
 
     async def _after_burst(self) -> None:
         with suppress(TimeoutError):

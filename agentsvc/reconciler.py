@@ -3,20 +3,23 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 
 from agentsvc.backlog import Backlog, Task
 from agentsvc.deployments import Job
+from agentsvc.errors import StoreError
+from agentsvc.figures import Figures
+from agentsvc.link import Link, Vetoed
 from agentsvc.probing import Probing
-from agentsvc.reports import Bytes, DeviceReport, DeviceResult, Timing
-from agentsvc.wanted import NOTHING_LEFT, Wanted
-from agentsvc_drivers.cpu import CpuLoad, CpuMonitor
+from agentsvc.reports import DeviceReport, DeviceResult
+from agentsvc.store.journal import Journal
+from agentsvc.wanted import NOTHING_LEFT, Taken, Wanted
+from agentsvc_drivers.cpu import CpuMonitor
 from agentsvc_drivers.driver import Plan, RuleHits, Scope
-from agentsvc_drivers.errors import DeviceError, Refused, Unreachable, Unusable
+from agentsvc_drivers.errors import DeviceError, LoginRefused, Refused, Unreachable, Unusable
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_drivers.platforms import PLATFORMS
 from agentsvc_drivers.probes import Prober
@@ -25,94 +28,81 @@ from agentsvc_drivers.transports.stream import Traffic
 from agentsvc_policies.errors import InputError
 from agentsvc_policies.model import Policy
 
-CHECK_SECONDS = 5.0
-MOST_ENTRIES_CHECKED = 10_000  # the periodic check lists the elements of a device with up to this many
 _LONGEST_BACKOFF_SECONDS = 5.0
-_UNUSABLE_BACKOFF_SECONDS = 60.0  # failed logins can get an account locked
+_LOGIN_BACKOFF_SECONDS = 60.0  # failed logins can get an account locked
+_LOOK_SECONDS = 10.0  # how long a dry run or a listing waits for its turn
+_FOREIGN = (
+    "it holds rules from another agentsvc store, and they would be lost; check --state,"
+    " or start the service with --take-over"
+)
 
 log = logging.getLogger(__name__)
 
 
-class _Stopwatch:
-    def __init__(self) -> None:
-        self.started = time.perf_counter()
-        self.seconds: defaultdict[str, float] = defaultdict(float)
-
-    @contextmanager
-    def phase(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.seconds[name] += time.perf_counter() - start
-
-    def timing(self, job: Job) -> Timing:
-        seconds = dict.fromkeys(("compile", "connect", "push", "verify"), 0.0) | self.seconds
-        seconds["accept"], seconds["queued"] = job.accept_seconds, max(0, self.started - job.queued_at)
-        seconds["total"] = job.accept_seconds + seconds["queued"] + time.perf_counter() - self.started
-        return Timing(**{name: round(1000 * value, 2) for name, value in seconds.items()})
-
-
 class Reconciler:
-    def __init__(self, name: str, inventory: Inventory, prober: Prober, scope: Scope) -> None:
+    def __init__(
+        self, name: str, inventory: Inventory, journal: Journal, prober: Prober, scope: Scope
+    ) -> None:
         self.name, self.device = name, inventory.devices[name]
         self.wanted = Wanted(name, inventory)
-        self.hands_off = False  # leave alone what the device holds, until a change is meant for it
-        self._new_driver = partial(PLATFORMS[self.device.platform].driver, self.device, scope)
-        self._driver = self._new_driver()
-        self._cpu = CpuMonitor(partial(PLATFORMS[self.device.platform].cpu, self.device))
+        self.is_ours = False  # this store has written to the device before
+        self.may_take_over = False
+        self._journal, self._platform = journal, PLATFORMS[self.device.platform]
+        self._link = Link(self.device, self.wanted, scope)
+        self._cpu = CpuMonitor(partial(self._platform.cpu, self.device))
         self._backlog = Backlog()
         self._wake, self._connected, self._lock = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         self.probing = Probing(self.device, prober, self._wake.set)
-        self._in_doubt = True  # the device may differ from the driver's picture of it
-        self._installed = False
         self._check_at = 0.0
         self._error: str | None = "not connected yet"
-        self._entries: int | None = None
+        self._login_refused = False
         self._repaired_at: datetime | None = None
 
     def knows(self, name: str) -> bool:
-        return name in self.wanted.policies or name in self._backlog
+        return name in self.wanted.taken or name in self._backlog
 
     def submit(self, job: Job) -> None:
-        self.hands_off = False
         job.deployment.results[self.name] = job.result
-        job.deployment.awaited.add(self.name)
+        if self._login_refused:
+            job.result.error = self._error
+        else:
+            job.deployment.awaited.add(self.name)
         self.probing.admit(job)
         self._backlog.add(job)
         self._wake.set()
 
     async def preview(self, name: str, policy: Policy | None, result: DeviceResult) -> None:
         """Fill `result` with what the change would send."""
-        result.status, driver = "planned", self._driver
+        result.status = "planned"
         result.not_measured |= dict.fromkeys(("timing_ms", "bytes", "cpu_percent", "probes"), "a dry run")
 
         def plan() -> None:
+            driver = self._link.driver
             try:
                 self.wanted.stage(driver, name, policy)
                 planned = driver.plan()
-                result.added, result.removed, result.commands = (
-                    planned.added,
-                    planned.removed,
-                    driver.commands(planned),
-                )
-                self._check_capacity(planned)
+                result.added, result.removed = planned.added, planned.removed
+                result.commands = driver.commands(planned)
+                self._veto(planned)
             finally:
                 self.wanted.restore(driver, name)
                 if (planned := driver.plan()).is_empty:
                     driver.settle(planned)
 
         try:
-            await self._await_connection()
-            async with self._lock:
+            async with self._turn():
                 await compute(self.wanted.weight(name) + (policy.weight if policy else 0), plan)
         except (DeviceError, InputError) as error:
             result.error = str(error)
 
     async def hits(self) -> list[RuleHits]:
-        await self._await_connection()
-        async with self._lock:
-            return await self._driver.hits()
+        async with self._turn():
+            try:
+                return await self._link.driver.hits()
+            except Unreachable as error:
+                await self._recover(error)
+                self._wake.set()
+                raise
 
     def report(self) -> DeviceReport:
         return DeviceReport(
@@ -121,13 +111,13 @@ class Reconciler:
             transport=self.device.transport,
             groups=list(self.device.groups),
             reachable=self._connected.is_set(),
-            error=self._error,
+            error=self._error or self.wanted.unknown_interface(),
             software=self.wanted.facts.software if self.wanted.facts else None,
-            policies=len(self.wanted.policies),
+            policies=len(self.wanted.taken),
             pending=len(self._backlog.waiting) + len(self._backlog.taken),
             refused=sorted(self._backlog.refused),
-            entries=self._entries,
-            capacity=self.device.capacity,
+            entries=self._link.entries,
+            capacity=self._platform.capacity(self.device),
             drift_repaired_at=self._repaired_at,
             cpu_percent=self._cpu.latest,
             probes=self.probing.latest,
@@ -135,27 +125,36 @@ class Reconciler:
 
     async def run(self) -> None:
         try:
-            probing = self._keep_measuring(partial(self.probing.run, self._connected))
-            await asyncio.gather(self._serve(), self._keep_measuring(self._cpu.run), probing)
+            await asyncio.gather(self._serve(), *map(self._keep_measuring, (self._cpu.run, self.probing.run)))
         finally:
-            await self._driver.close()
+            await self._link.close()
 
-    async def _keep_measuring(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _keep_measuring(self, work: Callable[[asyncio.Event], Awaitable[None]]) -> None:
         """A fault in a measurement must not stop the device from being served."""
         while True:
             try:
-                return await work()
+                return await work(self._connected)
             except Exception:
                 log.exception("%s: internal error in a measurement", self.name)
-                await asyncio.sleep(CHECK_SECONDS)
+                await asyncio.sleep(_LONGEST_BACKOFF_SECONDS)
 
-    async def _await_connection(self) -> None:
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """The use of the driver, between two pushes."""
         if not self._connected.is_set():
             self._wake.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._connected.wait(), 2)
-        if not self._connected.is_set():
-            raise Unreachable(self._error)
+        try:
+            await asyncio.wait_for(self._lock.acquire(), _LOOK_SECONDS if self._connected.is_set() else 0.01)
+        except TimeoutError:
+            raise Unreachable(self._error or "it is busy with a change, or has stopped answering") from None
+        try:
+            if not self._connected.is_set():
+                raise Unreachable(self._error)
+            yield
+        finally:
+            self._lock.release()
 
     async def _serve(self) -> None:
         backoff = 0.0
@@ -167,25 +166,24 @@ class Reconciler:
                 backoff, pause = 0.0, self._check_at - time.monotonic()
             except Exception as error:
                 await self._recover(error)
-                await asyncio.sleep(min(backoff, 1))  # new changes hasten the next try, but not beyond this
-                pause = _UNUSABLE_BACKOFF_SECONDS if isinstance(error, Unusable) else backoff
-                backoff = min(2 * backoff + 0.1, _LONGEST_BACKOFF_SECONDS)
+                # New changes hasten the next try, but not beyond this.
+                await asyncio.sleep(_LOGIN_BACKOFF_SECONDS if self._login_refused else min(backoff, 1))
+                pause = 3 * _LONGEST_BACKOFF_SECONDS if isinstance(error, Unusable) else backoff
+                backoff, self._login_refused = min(2 * backoff + 0.1, _LONGEST_BACKOFF_SECONDS), False
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._wake.wait()
 
     async def _recover(self, error: Exception) -> None:
+        expected = isinstance(error, DeviceError | StoreError)
         self._connected.clear()
-        self._in_doubt = True
-        await self._driver.close()
-        if not isinstance(error, DeviceError):
+        await self._link.close(start_afresh=not expected)
+        if not expected:
             log.exception("%s: internal error", self.name, exc_info=error)
-            self._driver, self.wanted.staged = self._new_driver(), {}
         elif str(error) != self._error:
             log.warning("%s: %s", self.name, error)
-        self._error = (
-            str(error) if isinstance(error, DeviceError) else "internal error; see the service's log"
-        )
+        self._error = str(error) if expected else "internal error; see the service's log"
+        self._login_refused = isinstance(error, LoginRefused)
         self._backlog.put_back()
         for job in (job for task in self._backlog.waiting.values() for job in task):
             if job.result.error != self._error or self.name in job.deployment.awaited:
@@ -193,74 +191,68 @@ class Reconciler:
                 job.announce(last=isinstance(error, Unusable))
 
     async def _round(self) -> None:
-        clock = _Stopwatch()
-        if not self._connected.is_set():
-            with clock.phase("connect"):
-                await self._driver.connect()
-                await self._survey(thorough=True)
+        figures = Figures()
+        if fresh := not self._connected.is_set():
+            with figures.phase("connect"):
+                await self._link.connect()
             log.info("%s: connected", self.name)
             self._connected.set()
             self._error, self._check_at = None, 0.0
-            fresh = True
-        else:
-            fresh = False
-        due = time.monotonic() >= self._check_at
-        if due:
+        if due := time.monotonic() >= self._check_at:
             self._backlog.retry_refused()
         if tasks := self._backlog.take():
-            await self._deploy(tasks, clock)
+            await self._deploy(tasks, figures)
         if due:
+            link = self._link
             if not fresh:
-                await self._survey(thorough=self._in_doubt or (self._entries or 0) <= MOST_ENTRIES_CHECKED)
+                await link.survey(link.in_doubt or (link.entries or 0) <= self._platform.most_entries_checked)
             await self._repair()
-            self._check_at = time.monotonic() + CHECK_SECONDS
-
-    async def _survey(self, thorough: bool) -> None:
-        facts = await self._driver.facts()
-        if facts != self.wanted.facts or not self.wanted.staged:
-            await asyncio.to_thread(self.wanted.learn, self._driver, facts)
-        self._installed, self._in_doubt = await self._driver.read(thorough), False
+            self._check_at = time.monotonic() + self._platform.check_seconds
 
     async def _repair(self) -> None:
-        if self.hands_off or not (self._installed or self.wanted.policies):
+        link = self._link
+        overdue = self.wanted.drop_expired(link.driver, self._backlog.refused)
+        if not (link.installed or self.wanted.taken):
             return
         try:
-            plan = await asyncio.to_thread(self._driver.plan)
+            plan = await asyncio.to_thread(link.driver.plan)
             if plan.is_empty:
-                self._driver.settle(plan)
+                link.driver.settle(plan)
             else:
-                plan = await self._sync(_Stopwatch(), self._entries or 0)
-                self._repaired_at = datetime.now(UTC)
-                log.warning("%s: its rules differed from the store, and were repaired", self.name)
-            self._entries, self._error = plan.entries, None
+                plan = await link.sync(Figures(), link.entries or 0, partial(self._approve, capacity=False))
+                self._repaired_at = self._repaired_at if overdue else datetime.now(UTC)
+                log.warning("%s: made it match the store: +%d -%d", self.name, plan.added, plan.removed)
+            link.entries, self._error = plan.entries, None
         except Refused as error:
-            self._error = f"its rules differ from the store, and it refuses the repair: {error}"
-            log.warning("%s: %s", self.name, self._error)
+            earlier, self._error = self._error, f"it differs from the store, and cannot be repaired: {error}"
+            if self._error != earlier:
+                log.warning("%s: %s", self.name, self._error)
 
-    async def _deploy(self, tasks: list[Task], clock: _Stopwatch) -> None:
+    async def _deploy(self, tasks: list[Task], figures: Figures) -> None:
         """Send the tasks together. If the device refuses, halve them until the one to blame stands alone."""
+        link, refusal = self._link, None
         weight = sum(task[-1].weight + self.wanted.weight(task[0].name) for task in tasks)
-        traffic = Traffic() if "connect" in clock.seconds else self._driver.traffic()
-        refusal = None
-        with self._cpu.watch() as load:
+        earlier = Traffic() if "connect" in figures.seconds else link.driver.traffic()
+        with self._cpu.watch() as figures.load:
             try:
-                with clock.phase("compile"):
+                with figures.phase("compile"):
                     await compute(weight, partial(self._stage, tasks))
-                plan = await self._sync(clock, weight, guard_capacity=True)
-            except (DeviceError, InputError) as error:
+                plan = await link.sync(figures, weight, self._approve)
+            except (DeviceError, InputError, StoreError) as error:
                 await compute(weight, partial(self._unstage, tasks))
-                if isinstance(error, Unreachable):
+                if isinstance(error, Unreachable | StoreError):
                     raise
                 refusal = str(error)
         if refusal is None:
-            self._enforced(tasks, plan, clock, self._driver.traffic().since(traffic), load)
+            figures.traffic = earlier and (now := link.driver.traffic()) and now.since(earlier)
+            self._enforced(tasks, plan, figures)
         elif len(tasks) > 1:
-            await self._deploy(tasks[: len(tasks) // 2], _Stopwatch())
-            await self._deploy(tasks[len(tasks) // 2 :], _Stopwatch())
+            await self._deploy(tasks[: len(tasks) // 2], Figures())
+            await self._deploy(tasks[len(tasks) // 2 :], Figures())
         else:
-            if self._in_doubt:  # take back whatever part of it the device did accept
+            if link.in_doubt:  # take back whatever part of it the device did accept
                 with suppress(Refused):
-                    await self._sync(_Stopwatch(), weight)
+                    await link.sync(Figures(), weight, partial(self._approve, capacity=False))
             self._backlog.done(tasks[0], refused=True)
             for job in tasks[0]:
                 if job.result.error != refusal:
@@ -269,64 +261,41 @@ class Reconciler:
 
     def _stage(self, tasks: list[Task]) -> None:
         for *_, job in tasks:
-            if job.policy:
+            if job.policy and not job.reviewed:
                 carved, job.result.notes = self.wanted.review(job.policy)
-                if not carved.rules and not job.reviewed:
-                    raise Refused(NOTHING_LEFT)
-            self.wanted.stage(self._driver, job.name, job.policy)
+                if not carved.rules:
+                    raise Vetoed(NOTHING_LEFT)
+            self.wanted.stage(self._link.driver, job.name, job.policy)
 
     def _unstage(self, tasks: list[Task]) -> None:
         for task in tasks:
-            self.wanted.restore(self._driver, task[0].name)
+            self.wanted.restore(self._link.driver, task[0].name)
 
-    async def _sync(self, clock: _Stopwatch, weight: int, guard_capacity: bool = False) -> Plan:
-        """Push and read back. A refusal counts only if it follows a fresh look at the device."""
-        while True:
-            if looked := self._in_doubt:
-                with clock.phase("verify"):
-                    await self._survey(thorough=True)
-            with clock.phase("compile"):
-                plan: Plan = await compute(weight + looked * (self._entries or 0), self._driver.plan)
-            if guard_capacity:
-                self._check_capacity(plan)
-            self._in_doubt = True
-            try:
-                with clock.phase("push"):
-                    await self._driver.push(plan)
-                with clock.phase("verify"):
-                    await self._driver.verify(plan)
-            except Refused:
-                if looked:
-                    raise
-            else:
-                self._in_doubt, self._installed, self._entries, self._error = False, True, plan.entries, None
-                return plan
+    def _veto(self, plan: Plan, capacity: bool = True) -> None:
+        if plan.removed and not (self.is_ours or self.may_take_over):
+            raise Vetoed(_FOREIGN)
+        if capacity and (limit := self._platform.capacity(self.device)) and plan.peak > limit:
+            raise Vetoed(f"it would hold {plan.peak:,} entries, and its capacity is {limit:,}")
 
-    def _check_capacity(self, plan: Plan) -> None:
-        capacity = self.device.capacity
-        if capacity and plan.entries > capacity and plan.added > plan.removed:
-            raise Refused(f"it would hold {plan.entries:,} entries, and its capacity is {capacity:,}")
+    async def _approve(self, plan: Plan, capacity: bool = True) -> None:
+        self._veto(plan, capacity)
+        if not (self.is_ours or plan.is_empty):
+            await self._journal.run(lambda database: database.claim_device(self.name))
+            self.is_ours = True
 
-    def _enforced(
-        self, tasks: list[Task], plan: Plan, clock: _Stopwatch, traffic: Traffic, load: CpuLoad
-    ) -> None:
+    def _enforced(self, tasks: list[Task], plan: Plan, figures: Figures) -> None:
         jobs = [job for task in tasks for job in task]
+        self._error = None
         for task in tasks:
             name, policy = task[0].name, task[-1].policy
-            unchanged = self.wanted.policies.get(name) == policy and len(tasks) > 1
+            earlier = self.wanted.taken.pop(name, None)
             if policy:
-                self.wanted.policies[name] = policy
-            else:
-                self.wanted.policies.pop(name, None)
+                self.wanted.taken[name] = Taken(policy, task[-1].deployment.version.expires_at)
+            if len(tasks) == 1 or policy != (earlier and earlier.policy):
+                task[0].result.added, task[0].result.removed = plan.added, plan.removed
             self._backlog.done(task)
             for job in task:
-                result = job.result
-                if job is task[0] and not unchanged:
-                    result.added, result.removed = plan.added, plan.removed
-                result.shared_with, result.timing_ms = len(jobs) - 1, clock.timing(job)
-                result.bytes, result.cpu_percent = Bytes(**traffic._asdict()), load
-                for figure in ("before", "mean"):
-                    if getattr(load, figure) is None:
-                        result.not_measured[f"cpu_percent.{figure}"] = self._cpu.why_missing
+                job.result.shared_with = len(jobs) - 1
+                figures.fill(job, self._cpu.why_missing)
                 job.end("enforced")
-        self.probing.pushed(jobs, changed=bool(plan.added or plan.removed))
+        self.probing.pushed(jobs, changed=not plan.is_empty)

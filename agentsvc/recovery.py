@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
+from agentsvc import history
 from agentsvc.catalog import Active, Catalog
 from agentsvc.deployments import Deployment, Job, stored_report
 from agentsvc.drafts import stored_draft, stored_policy
@@ -12,6 +13,7 @@ from agentsvc.reconciler import Reconciler
 from agentsvc.reports import DeviceResult
 from agentsvc.store.database import Database, DeploymentRow, Version
 from agentsvc.store.journal import Journal
+from agentsvc.wanted import Taken
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_drivers.platforms import PLATFORMS
 from agentsvc_policies.errors import InputError
@@ -21,8 +23,9 @@ from agentsvc_policies.model import Policy
 class _Stored(NamedTuple):
     version: Version
     policy: Policy | None
+    targets: list[str]
     unfinished: DeploymentRow | None
-    fallback: Policy | None  # what a device keeps if it refuses the unfinished version
+    earlier: dict[str, Taken]  # by device: what it keeps until it takes the unfinished version
 
 
 async def resume(
@@ -32,48 +35,44 @@ async def resume(
     devices: Mapping[str, Reconciler],
     on_update: Callable[[Deployment], None],
 ) -> None:
-    newest, overtaken = await journal.read(_load)
-    is_new = await journal.read(Database.is_empty)
-    for device in devices.values():
-        device.hands_off = (
-            is_new  # a new store may be a mistyped --state; it must not wipe a working firewall
-        )
+    newest, overtaken = await journal.run(partial(_load, inventory))
+    for name in await journal.run(Database.managed_devices):
+        if name in devices:
+            devices[name].is_ours = True
     for stored in newest:
-        version, policy = stored.version, stored.policy
-        targets = _targets(policy, inventory)
+        version, policy, targets = stored[:3]
         catalog.put(version.policy, Active(version, policy, tuple(targets)) if policy else None)
         if stored.unfinished:
-            _take_up(stored, Deployment(version, on_update), targets, inventory, devices)
+            _take_up(stored, Deployment(version, on_update), devices)
         elif policy:
             for name in targets:
-                devices[name].wanted.policies[policy.name] = policy
+                devices[name].wanted.taken[policy.name] = Taken(policy, version.expires_at)
     for row in overtaken:
         if row.status != "partial":
-            journal.record(
-                row.id, partial(row._replace, status="superseded" if row.status == "pending" else "failed")
-            )
+            status = "superseded" if row.status == "pending" else "failed"
+            journal.record(row.id, partial(row._replace, status=status))
 
 
-def _load(database: Database) -> tuple[list[_Stored], list[DeploymentRow]]:
-    rows = (
-        row
-        for status in ("pending", "partial", "rolling_back")
-        for row in database.deployments(status=status)
-    )
-    unfinished = {row.id: row for row in rows}
+def _load(inventory: Inventory, database: Database) -> tuple[list[_Stored], list[DeploymentRow]]:
+    statuses = ("pending", "partial", "rolling_back")
+    unfinished = {row.id: row for status in statuses for row in database.deployments(status=status)}
     newest = []
     for version, body in database.newest_versions():
-        row = unfinished.pop(version.deployment, None)
-        last = database.last_enforced(version.policy) if row else None
-        fallback = stored_draft(database, last).policy if last else None
-        newest.append(_Stored(version, stored_policy(body) if body else None, row, fallback))
+        policy, row = stored_policy(body) if body else None, unfinished.pop(version.deployment, None)
+        taken = history.taken_versions(database, version, inventory.devices) if row else {}
+        policies = {each: stored_draft(database, each).policy for each in set(taken.values())}
+        earlier = {
+            name: Taken(held, each.expires_at)
+            for name, each in taken.items()
+            if (held := policies[each]) and name in inventory.select(held.targets)
+        }
+        targets = _targets(database, version, policy, inventory) if policy else []
+        newest.append(_Stored(version, policy, targets, row, earlier))
     return newest, list(unfinished.values())
 
 
-def _targets(policy: Policy | None, inventory: Inventory) -> list[str]:
+def _targets(database: Database, version: Version, policy: Policy, inventory: Inventory) -> list[str]:
     """The inventory may have changed. To start without a policy that it no longer suits would open a hole."""
-    if policy is None:
-        return []
     targets = inventory.select(policy.targets)
     for name in targets:
         device = inventory.devices[name]
@@ -83,27 +82,31 @@ def _targets(policy: Policy | None, inventory: Inventory) -> list[str]:
             raise ServiceError(
                 f"the stored policy {policy.name} does not suit the device {name}: {error}"
             ) from None
+    if unknown := [target for target in policy.targets or () if not inventory.select([target])]:
+        for result in stored_report(database.deployments(id=version.deployment)[0]).devices:
+            if result.device in inventory.devices and result.device not in targets:
+                raise ServiceError(
+                    f"{result.device} would lose the stored policy {policy.name}, whose target"
+                    f" {unknown[0]} is not in the inventory; put that back, and change the policy first"
+                )
     return targets
 
 
-def _take_up(
-    stored: _Stored,
-    deployment: Deployment,
-    targets: list[str],
-    inventory: Inventory,
-    devices: Mapping[str, Reconciler],
-) -> None:
+def _take_up(stored: _Stored, deployment: Deployment, devices: Mapping[str, Reconciler]) -> None:
     assert stored.unfinished
+    version = stored.version
     recorded = {result.device: result for result in stored_report(stored.unfinished).devices}
-    earlier = inventory.select(stored.fallback.targets) if stored.fallback else []
     for name, device in devices.items():
-        share = stored.policy if name in targets else None
+        share = stored.policy if name in stored.targets else None
         if name in recorded and recorded[name].status == "enforced":
-            deployment.results[name], held = recorded[name], share
+            deployment.results[name], taken = (
+                recorded[name],
+                Taken(share, version.expires_at) if share else None,
+            )
         else:
-            held = stored.fallback if name in earlier else None
-            if share or held or name in recorded:
+            taken = stored.earlier.get(name)
+            if share or taken or name in recorded:
                 device.submit(Job(deployment, DeviceResult(device=name), share, reviewed=False))
-        if held:
-            device.wanted.policies[held.name] = held
+        if taken:
+            device.wanted.taken[version.policy] = taken
     deployment.updated()

@@ -3,22 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from agentsvc.catalog import Active, Catalog
-from agentsvc.deployments import Deployment, Job
+from agentsvc.deployments import Deployment, Job, Probe
 from agentsvc.drafts import Draft, stored_draft
 from agentsvc.errors import NotFound, StoreError
 from agentsvc.reconciler import Reconciler
 from agentsvc.recovery import resume
 from agentsvc.reports import DeploymentReport, DeviceResult, Reply
-from agentsvc.store.database import Change, Database, Version
+from agentsvc.rollbacks import Rollbacks
+from agentsvc.store.database import SELF, Change, Database, Version
 from agentsvc.store.journal import Journal
 from agentsvc.wanted import NOTHING_LEFT
 from agentsvc_drivers.driver import Scope
@@ -27,8 +27,6 @@ from agentsvc_drivers.probes import Prober
 from agentsvc_drivers.threads import compute
 from agentsvc_policies.errors import InputError, invalid, quoted
 from agentsvc_policies.model import Policy
-
-SELF = "agentsvc"  # the actor of expiries and automatic rollbacks
 
 log = logging.getLogger(__name__)
 
@@ -58,17 +56,17 @@ class Service:
         self.journal = Journal(database)
         self.catalog = Catalog()
         prober = Prober()
-        self.devices = {name: Reconciler(name, inventory, prober, scope) for name in inventory.devices}
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._undoing: dict[str, list[Deployment]] = {}  # by policy: failed deployments on their way back
+        self.devices = {
+            name: Reconciler(name, inventory, self.journal, prober, scope) for name in inventory.devices
+        }
+        self._tasks: set[asyncio.Future[None]] = set()
+        self._rollbacks = Rollbacks(self.journal, self._write_own)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self.journal.open()
         try:
-            await resume(
-                self.journal, self.catalog, self.inventory, self.devices, partial(self._updated, None)
-            )
+            await resume(self.journal, self.catalog, self.inventory, self.devices, self._updated)
             await self._expire()
             for work in (self._expire_forever(), *(device.run() for device in self.devices.values())):
                 self._spawn(work)
@@ -138,7 +136,7 @@ class Service:
                 )
             return stored_draft(database, versions[0])
 
-        return await self.journal.read(find)
+        return await self.journal.run(find)
 
     def _check(self, draft: Draft) -> _Checked:
         checked, policy = _Checked(draft), draft.policy
@@ -192,11 +190,12 @@ class Service:
         name, policy, _ = checked.draft
         previous = self.catalog.active.get(name)
         self.catalog.put(name, Active(version, policy, tuple(checked.results)) if policy else None)
-        deployment = Deployment(version, partial(self._updated, previous and previous.version))
+        deployment = Deployment(version, self._updated)
         subject = policy or (previous and previous.policy)
         urgent = subject is None or subject.is_block
         deployment.may_roll_back = bool(policy and not urgent and request.wait)
-        probe = request.probe if request.probe is not None or urgent else True
+        default = Probe.SHARED if urgent else Probe.AROUND
+        probe = default if request.probe is None else Probe.AROUND if request.probe else Probe.NONE
         seconds = time.perf_counter() - request.received_at
         for device, share, result in self._concerned(checked):
             device.submit(
@@ -205,53 +204,11 @@ class Service:
         deployment.updated()
         return deployment
 
-    def _updated(self, previous: Version | None, deployment: Deployment) -> None:
-        version = deployment.version
+    def _updated(self, deployment: Deployment) -> None:
         if deployment.may_roll_back and deployment.status == "partial":
-            deployment.may_roll_back, deployment.outcome = False, "rolling_back"
-            self._undoing.setdefault(version.policy, []).append(deployment)
-            self._spawn(self._roll_back(deployment, previous))
-        self.journal.record(version.deployment, deployment.row)
-        if (
-            version.policy in self._undoing
-            and not deployment.is_under_way
-            and deployment.status != "superseded"
-        ):
-            for failed in [d for d in self._undoing[version.policy] if d.version.number < version.number]:
-                for result in failed.results.values():
-                    result.status = (
-                        "rolled_back" if result.status in ("enforced", "superseded") else result.status
-                    )
-                self._end_rollback(failed, "failed")
-
-    def _end_rollback(self, deployment: Deployment, outcome: Literal["failed", "superseded"] | None) -> None:
-        waiting = self._undoing.get(deployment.version.policy, [])
-        if deployment in waiting:
-            waiting.remove(deployment)
-            if not waiting:
-                del self._undoing[deployment.version.policy]
-            deployment.outcome = outcome
-            deployment.awaited.clear()
-            deployment.updated()
-
-    async def _roll_back(self, failed: Deployment, previous: Version | None) -> None:
-        """One more write, made only if the failed version is still the newest. It keeps the older expiry."""
-        name, number = failed.version.policy, failed.version.number
-        try:
-            change, draft = (
-                Change("rollback", SELF, name, failed.version.owner, only_after=number),
-                Draft(name),
-            )
-            if previous and (previous.expires_at is None or previous.expires_at > time.time()):
-                draft = await self.journal.read(lambda database: stored_draft(database, previous))
-                change = change._replace(
-                    owner=previous.owner, document=draft.document, expires_at=previous.expires_at
-                )
-            if not (await self._write_own([(change, draft)]))[0]:
-                self._end_rollback(failed, "superseded")
-        except StoreError as error:
-            log.error("cannot roll back %s: %s", name, error)
-            self._end_rollback(failed, None)
+            self._spawn(self._rollbacks.begin(deployment))
+        self.journal.record(deployment.version.deployment, deployment.row)
+        self._rollbacks.follow(deployment)
 
     async def _write_own(self, changes: list[tuple[Change, Draft]]) -> list[Deployment | None]:
         """Make changes that the service decided on itself. They never roll back, and wait for no probe."""
@@ -290,8 +247,8 @@ class Service:
                 log.error("cannot expire policies: %s", error)
                 await asyncio.sleep(1)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
+    def _spawn(self, work: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

@@ -1,8 +1,9 @@
 """What one device should enforce: its policies, carved for it, below its exemptions."""
 
+import time
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from agentsvc_drivers.device import is_address
 from agentsvc_drivers.driver import Driver, Facts
@@ -18,58 +19,94 @@ from agentsvc_policies.protection import ALWAYS_PROTECTED, carve
 NOTHING_LEFT = "nothing is left to block; a policy with `protect: false` may cover protected addresses"
 
 
+class Taken(NamedTuple):
+    """A version that a device has taken. It keeps that until it takes another."""
+
+    policy: Policy
+    expires_at: float | None
+
+
 class Wanted:
     def __init__(self, name: str, inventory: Inventory) -> None:
-        self._inventory = inventory
-        self._device = inventory.devices[name]
+        self._inventory, self._device = inventory, inventory.devices[name]
         self._protected = parse_addresses([*ALWAYS_PROTECTED, *inventory.protected])
+        self._staged: dict[str, Policy] = {}  # in the driver: what is taken, and what is on its way
+        self._seen_interfaces: set[str] = set()
         self.facts: Facts | None = None
-        self.policies: dict[str, Policy] = {}  # the versions that the device has taken
-        self.staged: dict[str, Policy] = {}  # the same, and any that are on their way
+        self.taken: dict[str, Taken] = {}
 
     def review(self, policy: Policy) -> tuple[Policy, list[str]]:
         """The policy as this device would hold it, with notes. Raises InputError if it cannot."""
         PLATFORMS[self._device.platform].check_policy(policy, self._device)
-        if self.facts and policy.direction != "both":
-            for interface in self._device.interfaces.outside:
-                if interface not in self.facts.interfaces:
-                    cause = f"there is no interface {interface}, which the inventory lists as outside"
-                    raise invalid(cause, "direction")
+        if policy.direction != "both" and (cause := self._never_seen()):
+            raise invalid(cause, "direction")
         carved, spared = carve(policy, self._protected)
         more = ", and more" if len(spared) > 10 else ""
         return carved, [f"left out protected addresses: {', '.join(spared[:10])}{more}"] if spared else []
 
+    def unknown_interface(self) -> str | None:
+        """A mistyped interface would turn an inbound policy into one that matches nothing."""
+        cause = self._never_seen()
+        return cause if cause and any(t.policy.direction != "both" for t in self.taken.values()) else None
+
     def stage(self, driver: Driver[Any], name: str, policy: Policy | None) -> None:
         if policy:
-            self.staged[name] = policy
+            self._staged[name] = policy
         else:
-            self.staged.pop(name, None)
+            self._staged.pop(name, None)
         driver.put(name, policy and carve(policy, self._protected)[0])
 
     def restore(self, driver: Driver[Any], name: str) -> None:
-        """Stage the accepted version again."""
-        self.stage(driver, name, self.policies.get(name))
+        """Stage the version that the device has taken."""
+        self.stage(driver, name, self.taken[name].policy if name in self.taken else None)
+
+    def drop_expired(self, driver: Driver[Any], names: Iterable[str]) -> bool:
+        """A device that refuses a newer version keeps the older one only until that would have expired."""
+        expiries = {name: self.taken[name].expires_at for name in names if name in self.taken}
+        overdue = [name for name, expiry in expiries.items() if expiry and expiry <= time.time()]
+        for name in overdue:
+            del self.taken[name]
+            self.restore(driver, name)
+        return bool(overdue)
+
+    def is_staged_for(self, facts: Facts) -> bool:
+        return bool(self._staged) and facts == self.facts
+
+    def forget_staged(self) -> None:
+        self._staged = {}
 
     def learn(self, driver: Driver[Any], facts: Facts) -> None:
         """Stage whatever the device's addresses, or our connection to it, now make different."""
+        self._seen_interfaces |= facts.interfaces
         before, self.facts = self._protected, facts
         self._protected = parse_addresses([*ALWAYS_PROTECTED, *self._inventory.protected, *facts.addresses])
-        if not self.staged:
-            for name in list(self.policies):
+        if not self._staged:
+            for name in list(self.taken):
                 self.restore(driver, name)
         elif self._protected != before:
-            for name, policy in list(self.staged.items()):
+            for name, policy in list(self._staged.items()):
                 if carve(policy, before)[0] != carve(policy, self._protected)[0]:
                     self.stage(driver, name, policy)
         self.stage(driver, EXEMPT, composition.exemptions(self._connections(facts)))
 
     def as_held(self) -> Iterator[Policy]:
         """The exemptions and the policies that the device has taken, carved. Safe to read in a thread."""
-        policies = [*filter(None, [self.staged.get(EXEMPT)]), *self.policies.values()]
+        policies = [
+            *filter(None, [self._staged.get(EXEMPT)]),
+            *(taken.policy for taken in self.taken.values()),
+        ]
         return (carve(policy, self._protected)[0] for policy in policies)
 
     def weight(self, name: str) -> int:
-        return self.staged[name].weight if name in self.staged else 0
+        return self._staged[name].weight if name in self._staged else 0
+
+    def _never_seen(self) -> str | None:
+        missing = [name for name in self._device.interfaces.outside if name not in self._seen_interfaces]
+        return (
+            f"there is no interface {missing[0]}, which the inventory lists as outside"
+            if self.facts and missing
+            else None
+        )
 
     def _connections(self, facts: Facts) -> Iterator[Connection]:
         """Ours to this device, as it sees it, and ours to every device, since they may cross this one."""
@@ -78,6 +115,6 @@ class Wanted:
             servers[facts.connection.port].update(facts.connection.servers)
         for device in self._inventory.devices.values():
             if device.host and is_address(device.host):
-                servers[device.port or 22].add(device.host)
+                servers[device.login_port].add(device.host)
         clients = facts.connection.clients if facts.connection else facts.addresses
         return (Connection(clients, sorted(hosts), port) for port, hosts in sorted(servers.items()))

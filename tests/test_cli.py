@@ -105,6 +105,7 @@ def test_bad_input_exits_2_with_the_file_line_and_field(fleet, tmp_path):
     assert one_line(cli("compile", path, "--platform", "linux_nftables"), 2) == expected
     assert one_line(fleet.start().cli("apply", path), 2) == expected
     assert "addresses[1]: '1.2.3' is not" in one_line(fleet.cli("block", A, "1.2.3"), 2)
+    assert "ttl: '' is not a duration" in one_line(fleet.cli("block", A, "--ttl", ""), 2)
     assert "nothing is left" in one_line(fleet.cli("block", A, "224.0.0.1"), 2)
     assert fleet.api.get("/policies")["policies"] == []
     assert f"{path}: line 1: rules: unknown key" in cli("serve", "--inventory", path).stderr
@@ -185,6 +186,7 @@ def test_two_labs_run_at_once_and_leave_nothing_even_when_killed(root, tmp_path)
         assert cli("block", "198.18.1.2", "--state", one, "--url", ready["url"]).returncode == 0
         ping = ("outside", "--", "ping", "-c1", "-W0.3", "198.19.1.2")
         assert [cli("lab", "exec", "--state", state, *ping).returncode for state in (one, two)] == [1, 0]
+        assert "no lab has its state" in one_line(cli("lab", "exec", "--state", tmp_path, "inside", "true"))
         assert "has no node 'x'" in one_line(cli("lab", "exec", "--state", one, "x", "true"))
         assert host_network() == before
         space = cli("lab", "exec", "--state", one, "inside", "readlink", "/proc/self/ns/pid").stdout.strip()

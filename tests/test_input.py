@@ -35,7 +35,8 @@ def rule(fields, action="deny"):
     [
         b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.encode("utf-16"),
-        CLEAN.upper().replace("NAME: P", "Name: p"),
+        CLEAN.upper().replace("NAME: P", "Name: p").replace("15M", "900S"),
+        CLEAN + "---\n",
         "# A title\n---\n\n" + CLEAN.replace("\n", "  \n\n"),
         CLEAN.replace("192.0.2.1", "' ::ffff:192.0.2.1 '")
         .replace("15m", "900")
@@ -109,7 +110,9 @@ def test_files_as_people_save_them(variant):
         ("- deny", "must be a mapping"),
         ("My policy\nrules: []\n", "line 2: not valid JSON or YAML"),
         (rule("service: gre") + "---\n" + rule("service: gre"), "a second document"),
-        (b"description: caf\xe9\n", "not UTF-8 text"),
+        (b"description: caf\xe9\n", "line 1: not UTF-8 text"),
+        ("ttl: 1M\n" + rule("service: gre"), "minutes or months"),
+        ("rules:\n- action: deny\n  source: 2001:db8::\n", "quote a value that ends in a colon"),
         ("[" * 100_000, "nesting"),
         ("a: " + "[" * 30 + "]" * 30, "nested deeper than 20 levels"),
         (
@@ -133,6 +136,12 @@ def test_a_fault_in_a_long_list_is_pinned_on_its_own_rule(bad, cause):
     rules[6]["source"] = bad
     with pytest.raises(InputError, match=rf"line 3[35]: rules\[6\].*{cause}"):
         read(json.dumps({"rules": rules}, indent=1))
+
+
+def test_joining_neighbours_loses_none():
+    rules = [{"action": "deny", "service": service, "source_port": 53} for service in ("any", "sctp")]
+    found = read(json.dumps({"rules": rules})).rules
+    assert {service.protocol for each in found for service in each.match.services} == {6, 17, 132}
 
 
 def test_host_bits_are_cleared_with_a_note():
@@ -218,7 +227,7 @@ def test_an_inventory_takes_values_from_the_environment_and_keeps_text_as_text(t
         ),
         (DEVICE + "    probes: {target: -x}\n", "probes.target: '-x' is neither"),
         (
-            DEVICE + DEVICE[9:].replace("fw", "twin"),
+            DEVICE + DEVICE[9:].replace("fw", "twin") + "    port: 22\n",
             "line 7: devices.twin.host: this is the same device as fw",
         ),
         (DEVICE.replace("linux_nftables", "pf"), "line 3: devices.fw.platform: 'pf' is not one of"),

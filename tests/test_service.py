@@ -7,11 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from agentsvc import backlog, reconciler
+from agentsvc import backlog
 from agentsvc.client import ApiError, Client
 from agentsvc.errors import ServiceError
 from agentsvc_drivers.errors import Refused
 from agentsvc_drivers.linux import tools
+from agentsvc_drivers.linux.driver import LinuxDriver
+from agentsvc_drivers.linux.platform import Linux
 from tests.conftest import TOKEN, WIPE, eventually
 from tests.wire import Packet
 
@@ -90,7 +92,8 @@ def test_bytes_are_those_on_the_wire(linux):
         {"action": "deny", "source": [f"240.0.{n >> 7}.{n % 128 * 2}" for n in range(20_000)]}
     )
     for key, old, new in zip(("sent", "received"), before, counted(), strict=True):
-        assert 0.9 * (new - old) < result["bytes"][key] < new - old
+        headers = 66 * result["bytes"]["packets"] + 5000  # and the CPU samples
+        assert new - old - headers < result["bytes"][key] < new - old
 
 
 def test_a_long_change_has_a_cpu_load(linux):
@@ -294,7 +297,7 @@ def test_a_refused_policy_is_rolled_back_everywhere(fleet, poison):
 
 def test_a_refused_block_stays_where_it_holds_and_takes_no_other_with_it(fleet, poison, monkeypatch):
     monkeypatch.setattr(backlog, "RETRY_REFUSED_SECONDS", 0.1)
-    monkeypatch.setattr(reconciler, "CHECK_SECONDS", 0.3)
+    monkeypatch.setattr(Linux, "check_seconds", 0.3)
     poison.add(B)
     fleet.start()
     hosts = ["192.0.2.1", "192.0.2.3", B, "192.0.2.5"]
@@ -352,15 +355,70 @@ def test_a_restart_removes_and_sends_nothing(linux, monkeypatch):
     assert loaded == []
 
 
-def test_a_new_store_does_not_wipe_a_working_firewall(linux, monkeypatch):
-    monkeypatch.setattr(reconciler, "CHECK_SECONDS", 0.01)
+def test_a_new_store_does_not_wipe_a_working_firewall_unless_told_to(linux):
     linux.enforce(DENY_A)
     linux.stop()
     for file in linux.folder.glob("store.db*"):
         file.unlink()
-    linux.start()
-    eventually(lambda: linux.state()["cpu_percent"] is not None)
+    for _ in range(2):
+        [result] = linux.start().api.apply({"name": "new", "rules": [DENY_B]})["deployment"]["devices"]
+        assert "--take-over" in result["error"]
+        assert linux.wire.passes(FROM_A) == [False]
+    linux.service.devices[linux.name].may_take_over = True
+    linux.enforce(DENY_B, name="new")
+    assert linux.wire.passes(FROM_A, FROM_B) == [True, False]
+
+
+@pytest.mark.parametrize("noticed_by", ["check", "renewal"])
+def test_a_long_list_that_was_emptied_is_put_back(linux, monkeypatch, noticed_by):
+    monkeypatch.setattr(Linux, "check_seconds", 0.3 if noticed_by == "check" else 1000)
+    feed = {"action": "deny", "source": [A, *(f"240.0.{n >> 7}.{n % 128 * 2}" for n in range(12_000))]}
+    linux.enforce(feed)
+    linux.run(TAMPERING["emptied"][linux.device.platform])
+    if noticed_by == "check":
+        eventually(lambda: linux.state()["drift_repaired_at"])
+    else:
+        linux.enforce(feed)
     assert linux.wire.passes(FROM_A) == [False]
+
+
+def test_a_device_keeps_the_version_that_it_took_across_a_restart_until_that_expires(fleet, monkeypatch):
+    monkeypatch.setattr(Linux, "check_seconds", 0.2)
+    fleet.start(capacity=3)
+    with Outage(fleet, "fw-ipt"):
+        fleet.api.apply({"name": "feed", "ttl": 4, "rules": [DENY_A]}, wait=0.3)
+        too_many = {"action": "deny", "source": [f"192.0.2.{n}" for n in (1, 3, 5, 9)]}
+        fleet.api.apply({"name": "feed", "rules": [too_many]}, wait=0.3)
+        fleet.start(capacity=3, wait=False)
+        eventually(lambda: fleet.state()["refused"] and fleet.state()["entries"] == 1)
+        assert fleet.wire.passes(FROM_A) == [False]
+        eventually(lambda: fleet.wire.passes(FROM_A) == [True])
+
+
+def test_a_rollback_passes_over_a_version_that_was_refused(fleet, poison):
+    permit = {"action": "permit", "service": "tcp/1"}
+    fleet.enforce(permit, DENY_A)
+    poison.add(B)
+    for wait, port in ((0, 2), (30, 3)):
+        rules = [permit, DENY_B, {"action": "deny", "service": f"tcp/{port}"}]
+        reply = fleet.api.apply({"name": "test", "rules": rules}, wait=wait)
+    assert reply["deployment"]["status"] == "failed"
+    assert fleet.api.get("/policies/test")["document"]["rules"] == [permit, DENY_A]
+    assert fleet.wire.passes(FROM_A, FROM_B) == [False, True]
+
+
+def test_a_refused_password_is_not_tried_again_for_each_change(fleet, monkeypatch):
+    logins, connect = [], LinuxDriver.connect
+
+    async def counted(self):
+        logins.append(self)
+        await connect(self)
+
+    monkeypatch.setattr(LinuxDriver, "connect", counted)
+    fleet.start(wait=False, username="lab", password="wrong", ssh_key=None)
+    for n in range(20):
+        assert fleet.api.block([f"192.0.2.{n}"])["replies"][0]["deployment"]["status"] == "pending"
+    assert len(logins) == len(fleet.devices)
 
 
 TAMPERING = {
@@ -384,7 +442,7 @@ TAMPERING = {
 @pytest.mark.parametrize("how", TAMPERING)
 @pytest.mark.parametrize("noticed_by", ["check", "change", "restart"])
 def test_tampering_is_repaired(linux, monkeypatch, how, noticed_by):
-    monkeypatch.setattr(reconciler, "CHECK_SECONDS", 0.3 if noticed_by == "check" else 1000)
+    monkeypatch.setattr(Linux, "check_seconds", 0.3 if noticed_by == "check" else 1000)
     linux.enforce(DENY_A)
     if noticed_by == "restart":
         linux.stop()
@@ -403,6 +461,21 @@ def test_the_service_does_not_start_without_a_policy_that_it_can_no_longer_expre
     fleet.enforce(DENY_A, direction="inbound")
     with pytest.raises(ServiceError, match="test does not suit the device fw-nft"):
         fleet.start(interfaces=None)
+
+
+def test_a_mistyped_inventory_lifts_no_policy(fleet):
+    fleet.enforce(DENY_A, direction="inbound", targets="lab")
+    with pytest.raises(ServiceError, match="fw-nft would lose the stored policy test, whose target lab"):
+        fleet.start(groups="Lab")
+    fleet.start(interfaces={"outside": "outsde"}, wait=False)
+    eventually(lambda: "no interface outsde" in fleet.state()["error"])
+    assert fleet.wire.passes(FROM_A) == [False]
+
+
+def test_devices_that_share_a_probe_server_all_get_readings(fleet):
+    reply = fleet.start(probes=True).api.apply({"rules": [{"action": "deny", "service": "tcp/1"}]})
+    for result in reply["deployment"]["devices"]:
+        assert [reading["not_measured"] for reading in result["probes"].values()] == [{}, {}]
 
 
 def test_probes_run_around_a_change_and_a_block_shares_later_ones(fleet):

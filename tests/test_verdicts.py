@@ -145,6 +145,8 @@ def test_protected_addresses_are_carved_out_of_blocks(site):
         False,
     ]
     assert all(text in " ".join(reply["notes"]) for text in ("192.0.2.10", "10.0.0.0/8", "224.0.0.0/4", own))
+    site.enforce({"action": "deny", "source": ["192.0.2.10", B], "source_port": "1024-65535"})
+    assert site.wire.passes(Packet("192.0.2.10", SERVER), Packet(B, SERVER)) == [True, False]
     site.enforce({"action": "deny", "source": "192.0.2.10"}, protect=False)
     assert site.wire.passes(Packet("192.0.2.10", SERVER)) == [False]
 

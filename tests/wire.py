@@ -76,6 +76,8 @@ class Wire:
     def passes(self, *packets):
         """For each packet, whether it came out. A veth pair delivers within the sending call."""
         tag, seen = os.urandom(8), set()
+        while backlog := select.select(self.sockets.values(), [], [], 0)[0]:  # a full buffer would lose ours
+            backlog[0].recv(1)
         for index, packet in enumerate(packets):
             kind, data = build(packet, tag + struct.pack("!I", index))
             self.sockets[packet.enters].sendto(data, (self.port, kind, 0, 0, self.gateways[packet.enters]))

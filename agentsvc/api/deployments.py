@@ -30,7 +30,7 @@ async def list_deployments(call: Caller, query: Annotated[DeploymentFilter, Quer
     """Newest first."""
     equal = query.model_dump(include={"policy", "status"}, exclude_none=True)
     await call.service.journal.flush()
-    rows = await call.service.journal.read(
+    rows = await call.service.journal.run(
         lambda store: store.deployments(query.cursor, query.limit + 1, **equal)
     )
     page = rows[: query.limit]
@@ -42,7 +42,7 @@ async def list_deployments(call: Caller, query: Annotated[DeploymentFilter, Quer
 @router.get("/{id}", responses=problems.described(404))
 async def get_deployment(call: Caller, id: str) -> DeploymentReport:
     await call.service.journal.flush()
-    rows = await call.service.journal.read(lambda store: store.deployments(id=id))
+    rows = await call.service.journal.run(lambda store: store.deployments(id=id))
     if not rows:
         raise NotFound(f"there is no deployment {quoted(id)}")
     return stored_report(rows[0])

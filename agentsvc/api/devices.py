@@ -87,7 +87,7 @@ async def trace_packet(call: Caller, name: str, document: PacketDocument) -> Tra
     """Which rule decides a packet. Loopback, neighbour discovery and DHCP pass before any rule."""
     wanted, packet = call.service.device(name).wanted, document.packet()
     policies = wanted.as_held()
-    met = await compute(len(wanted.policies), lambda: composition.trace(policies, packet))
+    met = await compute(len(wanted.taken), lambda: composition.trace(policies, packet))
     steps = [await _step(call.service, policy, rule, packet) for policy, rule in met]
     limits = [step for step in steps if step.action == "limit"]
     return TraceReport(decided_by=steps[-1] if steps != limits else None, limited_by=limits)
@@ -97,7 +97,7 @@ async def _step(service: Service, policy: Policy, rule: Rule, packet: Packet) ->
     active = service.catalog.active.get(policy.name)
     index = rule.written.start if active else None
     if active and len(rule.written) > 1:  # find it among the written rules that were joined
-        stored = await service.journal.read(lambda store: store.document(active.version.digest or ""))
+        stored = await service.journal.run(lambda store: store.document(active.version.digest or ""))
         found = (
             r.written.start
             for r in rules_of(json.loads(stored.body), rule.written)

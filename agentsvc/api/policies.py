@@ -91,9 +91,7 @@ async def list_policies(call: Caller, query: Annotated[PolicyFilter, Query()]) -
 @router.get("/{name}", responses=_MISSING)
 async def get_policy(call: Caller, name: str) -> PolicyReport:
     active = call.service.catalog[name]
-    document = await call.service.journal.read(
-        lambda database: database.document(active.version.digest or "")
-    )
+    document = await call.service.journal.run(lambda database: database.document(active.version.digest or ""))
     return PolicyReport(**dict(active.summary()), document=json.loads(document.body))
 
 
@@ -110,7 +108,7 @@ async def withdraw_policy(call: Caller, options: Options, name: str) -> Response
 async def list_versions(call: Caller, name: str, query: Annotated[VersionFilter, Query()]) -> VersionPage:
     """Newest first."""
     before = int(query.cursor) if query.cursor else None
-    found = await call.service.journal.read(lambda database: database.versions(name, before, query.limit + 1))
+    found = await call.service.journal.run(lambda database: database.versions(name, before, query.limit + 1))
     if not found and before is None:
         raise NotFound(f"there has never been a policy named {quoted(name)}")
     page = [

@@ -12,6 +12,7 @@ from agentsvc.cli.common import (
     BadInput,
     before_and_after,
     connect,
+    given,
     load_inventory,
     option,
     print_json,
@@ -81,7 +82,7 @@ def bench_deploy(rules: int, path: Path | None, name: str | None, as_json: bool,
             )
         )
         task = progress.add_task("setting up", total=None)
-        devices = _own_device(path, name, options) if name else stack.enter_context(_lab(path, options))
+        devices = _own_device(path, name, options) if name else stack.enter_context(_lab(options))
         baselines = {
             key: options["baselines"] and device.transport != "local" for key, device in devices.items()
         }
@@ -115,10 +116,10 @@ def _own_device(path: Path | None, name: str, options: dict[str, Any]) -> dict[s
 
 
 @contextmanager
-def _lab(path: Path | None, options: dict[str, Any]) -> Iterator[dict[str, "Device"]]:
+def _lab(options: dict[str, Any]) -> Iterator[dict[str, "Device"]]:
     from agentsvc_benchmarks.lab import DEVICES, Lab
 
-    if path and click.get_current_context().get_parameter_source("path").name != "ENVIRONMENT":  # type: ignore[union-attr]
+    if given("path", environment=False):
         raise click.UsageError("--inventory needs --device")
     with at("--link"):
         bits = parse_bit_rate(options["link"]) if options["link"] else None

@@ -14,6 +14,7 @@ from agentsvc.cli.common import (
     service_options,
     together,
 )
+from agentsvc_drivers.errors import NOT_ASKED
 from agentsvc_policies.errors import InputError, Problem
 
 Json = dict[str, Any]
@@ -104,7 +105,8 @@ def block(
     Example:
       agentsvc block 198.51.100.7 2001:db8::/48 --ttl 15m
     """
-    claim = {key: value for key in ("tag", "destination", "ttl", "targets") if (value := options.pop(key))}
+    claim = {key: options.pop(key) for key in ("tag", "destination", "ttl")}
+    claim["targets"] = options.pop("targets") or None
     body = connect(url, token, folder).block(addresses, claim, **options)
     _finish(body, body["replies"], as_json)
     if any(reply["shadowed_by"] for reply in body["replies"]):
@@ -153,6 +155,9 @@ def _describe(reply: Json) -> list[str]:
     for result in deployment["devices"]:
         detail = result["error"] or _figures(result)
         lines.append(f"  {result['device']:{width}}  {result['status']}  {detail}".rstrip())
+        for when, probed in (result["probes"] or {}).items():
+            reasons = (probed or {}).get("not_measured", {})
+            lines += (f"    no {key} {when}: {why}" for key, why in reasons.items() if why != NOT_ASKED)
         lines += (f"    {command}" for command in result["commands"] or ())
     return lines
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from agentsvc import state
 from agentsvc.errors import ServiceError
@@ -74,6 +75,12 @@ service_options = together(
     state_option,
     json_option,
 )
+
+
+def given(parameter: str, environment: bool = True) -> bool:
+    """Whether the user set an option, on the command line or perhaps through its variable."""
+    source = click.get_current_context().get_parameter_source(parameter)
+    return source is ParameterSource.COMMANDLINE or (environment and source is ParameterSource.ENVIRONMENT)
 
 
 def connect(url: str, token: str | None, folder: Path) -> "Client":

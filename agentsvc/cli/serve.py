@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from agentsvc import state
-from agentsvc.cli.common import FILE, json_option, load_inventory, option, state_option
+from agentsvc.cli.common import FILE, given, json_option, load_inventory, option, state_option
 
 
 @click.command()
@@ -16,8 +16,11 @@ from agentsvc.cli.common import FILE, json_option, load_inventory, option, state
 @state_option
 @option("--host", default="127.0.0.1", show_default=True)
 @option("--port", type=click.IntRange(0, 65535), default=8470, show_default=True, help="0 picks a free one.")
+@option("--take-over", is_flag=True, help="Replace rules that another agentsvc store put on a device.")
 @json_option
-def serve(path: Path | None, in_lab: bool, folder: Path, host: str, port: int, as_json: bool) -> None:
+def serve(
+    path: Path | None, in_lab: bool, folder: Path, host: str, port: int, take_over: bool, as_json: bool
+) -> None:
     """Run the service until it is interrupted. Devices keep their rules when it stops.
 
     \b
@@ -31,7 +34,7 @@ def serve(path: Path | None, in_lab: bool, folder: Path, host: str, port: int, a
     from agentsvc_benchmarks.lab import Lab
     from agentsvc_drivers.driver import Scope
 
-    if in_lab and path and click.get_current_context().get_parameter_source("path").name != "ENVIRONMENT":  # type: ignore[union-attr]
+    if in_lab and given("path", environment=False):
         raise click.UsageError("give --inventory or --lab, not both")
     if not (in_lab or path or (path := Path("inventory.yaml")).exists()):
         raise click.UsageError("there is no inventory.yaml here; give --inventory FILE, or --lab")
@@ -52,6 +55,8 @@ def serve(path: Path | None, in_lab: bool, folder: Path, host: str, port: int, a
             inventory, started["inventory"] = load_inventory(lab.inventory), str(lab.inventory)
             lines += lab.describe()
         service = server.Server(inventory, database, state.admin_token(folder), Scope())
+        for device in service.service.devices.values():
+            device.may_take_over = take_over
         service.run(listener, lambda: click.echo(json.dumps(started) if as_json else "\n".join(lines)))
 
 
@@ -80,5 +85,5 @@ def lab_exec(node: str, command: tuple[str, ...], folder: Path) -> None:
     """
     from agentsvc_benchmarks.lab.sandbox import Sandbox
 
-    arguments = Sandbox.find(str(folder.resolve())).command(node, command)
+    arguments = Sandbox.find(str(folder.resolve()), or_only=not given("folder")).command(node, command)
     os.execvp(arguments[0], arguments)

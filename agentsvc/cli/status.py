@@ -23,7 +23,11 @@ def status(address: str | None, limit: int, url: str, token: str | None, folder:
     client = connect(url, token, folder)
     devices, page = client.get("/devices")["devices"], client.get("/policies", address=address, limit=limit)
     troubles = [f"{device['name']}: {device['error']}" for device in devices if device["error"]]
-    troubles += (f"{device['name']} refused {name}" for device in devices for name in device["refused"])
+    troubles += (
+        f"{device['name']} refused the newest version of {name}, and keeps what it had"
+        for device in devices
+        for name in device["refused"]
+    )
     if as_json:
         print_json({"devices": devices, **page})
     else:

@@ -12,7 +12,9 @@ from alembic.util import CommandError
 from sqlalchemy import URL, Connection, bindparam, create_engine, event, exists, func, select
 
 from agentsvc.errors import StoreError
-from agentsvc.store.tables import changes, deployments, documents, versions
+from agentsvc.store.tables import changes, deployments, devices, documents, versions
+
+SELF = "agentsvc"  # the actor of expiries and automatic rollbacks
 
 
 class Document(NamedTuple):
@@ -97,8 +99,12 @@ class Database:
                     run(statement, rows)
         return made
 
-    def is_empty(self) -> bool:
-        return not self._rows(select(changes.c.number).limit(1))
+    def managed_devices(self) -> list[str]:
+        return [name for (name,) in self._rows(select(devices.c.name))]
+
+    def claim_device(self, name: str) -> None:
+        with self._connection.begin():
+            self._connection.execute(devices.insert(), {"name": name, "claimed_at": time.time()})
 
     def newest_versions(self) -> Iterator[tuple[Version, bytes | None]]:
         """The newest version of each policy that is active, or whose withdrawal is not complete."""
@@ -111,15 +117,6 @@ class Database:
             .where(versions.c.digest.is_not(None) | (deployments.c.status != "enforced"))
         )
         return ((Version(*row[:-1]), row[-1]) for row in self._rows(query))
-
-    def last_enforced(self, policy: str) -> Version | None:
-        query = (
-            select(versions)
-            .join(deployments, deployments.c.id == versions.c.deployment)
-            .where(versions.c.policy == policy, deployments.c.status == "enforced")
-        )
-        rows = self._rows(query.order_by(versions.c.number.desc()).limit(1))
-        return Version(*rows[0]) if rows else None
 
     def versions(self, policy: str, before: int | None, limit: int) -> list[Version]:
         """Newest first."""

@@ -45,7 +45,8 @@ class Journal:
         await self._call(self._database.close)
         self._thread.shutdown()
 
-    async def read(self, query: Callable[[Database], T]) -> T:
+    async def run(self, query: Callable[[Database], T]) -> T:
+        """Use the database for anything but a change to a policy."""
         return await self._call(lambda: query(self._database))
 
     async def append(self, changes: Sequence[Change], follow: Callable[[list[Version | None]], T]) -> T:

@@ -38,6 +38,14 @@ versions = Table(
     Column("deployment", Text, nullable=False),
 )
 
+# The devices that this store has written to. On any other, rules of agentsvc are somebody else's.
+devices = Table(
+    "devices",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("claimed_at", Double, nullable=False),
+)
+
 # Ids sort by time. `devices` is a JSON list of results.
 deployments = Table(
     "deployments",

@@ -84,8 +84,10 @@ class CpuMonitor:
                         len(loads),
                     )
 
-    async def run(self) -> None:
+    async def run(self, connected: asyncio.Event) -> None:
+        """Logs in only while the device's main connection is up, which shows that the login works."""
         while True:
+            await connected.wait()
             try:
                 source = await self._open()
                 try:

@@ -72,6 +72,10 @@ class Login(Settings):
     ssh_key: File | None = None
     known_hosts: File | None = None
 
+    @property
+    def login_port(self) -> int:
+        return self.port or 22
+
 
 class ProbeHost(Login):
     host: Host

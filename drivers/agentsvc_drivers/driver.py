@@ -40,6 +40,10 @@ class Plan(Protocol):
     def entries(self) -> int:
         """How many the device holds afterwards."""
 
+    @property
+    def peak(self) -> int:
+        """The most that it holds on the way; 0 if nothing is added."""
+
 
 PlanT = TypeVar("PlanT", bound=Plan)
 
@@ -94,8 +98,8 @@ class Driver(ABC, Generic[PlanT]):
         """Remove everything of ours."""
 
     @abstractmethod
-    def traffic(self) -> Traffic:
-        """What the present connection has carried."""
+    def traffic(self) -> Traffic | None:
+        """What the present connection has carried, if the transport can count it."""
 
 
 class Scope(NamedTuple):
@@ -109,6 +113,12 @@ class Platform(ABC):
     """A compiler and a driver."""
 
     transports: Sequence[str]
+    check_seconds: float  # how often the device is compared with what it should hold
+    most_entries_checked: int  # up to this many, that comparison takes in every entry
+    default_capacity: int | None = None
+
+    def capacity(self, device: Device) -> int | None:
+        return device.capacity or self.default_capacity
 
     @abstractmethod
     def check_device(self, device: Device) -> None:

@@ -1,5 +1,7 @@
 """What can go wrong with a device. Each message is one line, fit to show a user."""
 
+NOT_ASKED = "the inventory does not ask for it"
+
 
 class DeviceError(Exception):
     pass
@@ -11,6 +13,10 @@ class Unreachable(DeviceError):
 
 class Unusable(Unreachable):
     """The login or a prerequisite is wrong. Trying again helps only after somebody has mended it."""
+
+
+class LoginRefused(Unusable):
+    """Trying again soon could get the account locked."""
 
 
 class Refused(DeviceError):

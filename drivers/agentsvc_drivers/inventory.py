@@ -53,7 +53,11 @@ def read_inventory(path: Path) -> Inventory:
         for name, device in inventory.devices.items():
             with at("devices", name):
                 _check(device)
-                if (twin := endpoints.setdefault((device.host, device.port), name)) != name:
+                if (
+                    twin := endpoints.setdefault(
+                        (device.host and device.host.lower(), device.login_port), name
+                    )
+                ) != name:
                     raise invalid(f"this is the same device as {twin}; each would undo the other", "host")
     return inventory
 

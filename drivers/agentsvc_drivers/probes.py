@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from agentsvc_drivers.device import Device, Probes
-from agentsvc_drivers.errors import DeviceError, one_line
+from agentsvc_drivers.errors import NOT_ASKED, DeviceError, one_line
 from agentsvc_drivers.shell import Shell
 
 _SAMPLES = 7
@@ -35,22 +35,23 @@ class Reading:
 
 
 class Prober:
-    """Probes one target at a time, since probes disturb each other and iperf3 serves one client."""
+    """Probes that share a source or a target would disturb each other, so they take turns."""
 
     def __init__(self) -> None:
+        self._sources: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._targets: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def measure(self, device: Device) -> Reading:
         assert device.probes
         probes, reading = device.probes, Reading()
-        async with self._targets[probes.target]:
+        async with self._sources[probes.via.host if probes.via else None], self._targets[probes.target]:
             for figure, wanted, probe in (
                 ("latency_ms", probes.latency, _latency),
                 ("throughput_mbps", probes.throughput, _throughput),
             ):
                 try:
                     if not wanted:
-                        raise ProbeFailed("the inventory does not ask for it")
+                        raise ProbeFailed(NOT_ASKED)
                     shell = await Shell.open(device.probe_host)
                     try:
                         setattr(reading, figure, await probe(shell, probes))
@@ -87,7 +88,11 @@ async def _throughput(shell: Shell, probes: Probes) -> float:
         f"timeout {seconds + 5} iperf3 --json --client {shlex.quote(probes.target)} --port {port}"
         f" --time {seconds} --connect-timeout {_PATIENCE_SECONDS * 1000}"
     )
-    status, output = await shell.run(command, patience=seconds)
+    for _ in range(10):  # the server takes a moment to get over its last client
+        status, output = await shell.run(command, patience=seconds)
+        if "server is busy" not in output:
+            break
+        await asyncio.sleep(0.2)
     try:
         report = json.JSONDecoder().raw_decode(output)[0]
     except ValueError:

@@ -79,14 +79,14 @@ class AddressReader:
 
     def _network(self, item: str) -> tuple[Family, Span | Masked]:
         base, _, suffix = item.partition("/")
-        family, value = _parse_ip(base)
+        family, value = parse_ip(base)
         bits, suffix = BITS[family], suffix.strip()
         if suffix.isdecimal() and len(suffix) <= 3 and int(suffix) <= bits:
             mask = (1 << bits) - (1 << bits - int(suffix))
         elif suffix.isdecimal() or ("." if family == 4 else ":") not in suffix:
             raise ValueError(f"{quoted(item)} needs a prefix length from 0 to {bits}, or a netmask")
         else:
-            mask = _parse_ip(suffix)[1]
+            mask = parse_ip(suffix)[1]
             if (mask + 1).bit_count() == 1 and value & ~mask:
                 raise ValueError(f"{quoted(item)} has a wildcard mask; write a netmask or a prefix length")
         if family == 6 and value >> 32 == _MAPPED and mask >> 32 == (1 << 96) - 1:
@@ -99,7 +99,7 @@ class AddressReader:
 
 
 def parse_host(item: str) -> tuple[Family, int]:
-    family, value = _parse_ip(item)
+    family, value = parse_ip(item)
     return (4, value & 0xFFFFFFFF) if family == 6 and value >> 32 == _MAPPED else (family, value)
 
 
@@ -107,7 +107,7 @@ def parse_addresses(items: Sequence[str]) -> Addresses:
     return AddressReader().read(items)
 
 
-def _parse_ip(item: str) -> tuple[Family, int]:
+def parse_ip(item: str) -> tuple[Family, int]:
     item = item.strip()
     try:
         if ":" in item:

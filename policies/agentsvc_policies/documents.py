@@ -17,6 +17,10 @@ MAX_ALIASED_VALUES = 2_000_000
 MAX_PROBLEMS = 10
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_HINTS = {
+    "cannot start any token": " (a tab in the indentation, or text that starts with ` @ or %)",
+    "mapping values are not allowed": " (quote a value that ends in a colon; look above for stray text)",
+}
 _CAUSES = {
     "extra_forbidden": "unknown key",
     "missing": "is required",
@@ -120,7 +124,7 @@ class _YamlReader:
 
     def __init__(self, raw: bytes, watched: set[Path] | None = None) -> None:
         self._events = yaml.parse(raw, Loader=yaml.CBaseLoader)
-        self._watched = watched
+        self._raw, self._watched = raw, watched
         self._lines: dict[Path, int] = {}
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._values = self._aliased = 0
@@ -135,15 +139,17 @@ class _YamlReader:
         try:
             for event in self._events:
                 if isinstance(event, yaml.NodeEvent):
-                    if data is not None:
+                    if (found := self._value(event, ())) is not None and data is not None:
                         raise _error(event, "a second document starts here; send one at a time")
-                    data = self._value(event, ())
+                    data = data if found is None else found
         except yaml.MarkedYAMLError as error:
             mark = error.context_mark if "could not find" in str(error.problem) else error.problem_mark
             reason = " ".join(filter(None, ("not valid JSON or YAML:", error.problem, error.context)))
+            reason += next((hint for text, hint in _HINTS.items() if text in reason), "")
             raise InputError(Problem(reason, line=mark.line + 1 if mark else None)) from None
         except yaml.reader.ReaderError as error:
-            raise InputError(Problem(f"not UTF-8 text: {error.reason} at byte {error.position}")) from None
+            line = self._raw.count(b"\n", 0, error.position) + 1
+            raise InputError(Problem(f"not UTF-8 text: {error.reason}", line=line)) from None
         return data
 
     def _watch(self, event: Any, path: Path) -> None:

@@ -1,6 +1,6 @@
 """What a policy means, once it has been read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from agentsvc_policies import addresses, ranges, services
@@ -57,6 +57,7 @@ class Rule(NamedTuple):
     log: bool = False
     rate: int = 0  # bits a second, for `limit`
     subject: Subject | None = None  # the first address field that was given, and not as `any`
+    has_service: bool = False  # as written; `source_port` and `established` imply one without that
     written: range = range(1)  # the indexes of the written rules that it stands for
 
 
@@ -72,13 +73,13 @@ class Policy:
     is_block: bool = False
     ends_in_catch_all: bool = False
     notes: tuple[str, ...] = ()
+    weight: int = field(init=False)  # roughly how many entries it comes to; for telling small jobs from large
+
+    def __post_init__(self) -> None:
+        edges = sum(len(rule.match.source or ()) + len(rule.match.destination or ()) for rule in self.rules)
+        object.__setattr__(self, "weight", len(self.rules) + edges // 2)
 
     @property
     def order(self) -> tuple[int, int, str]:
         """Sorts policies in the order in which a device matches them."""
         return -self.priority, 0 if self.is_block else 2 if self.ends_in_catch_all else 1, self.name
-
-    @property
-    def weight(self) -> int:
-        """Roughly how many entries it comes to; for telling small jobs from large."""
-        return sum(1 + (len(r.match.source or ()) + len(r.match.destination or ())) // 2 for r in self.rules)

@@ -27,6 +27,7 @@ from agentsvc_policies.units import parse_bit_rate, parse_seconds
 MIN_RATE, MAX_RATE = 16_000, 30 * 10**9  # one full-size packet a second; where hashlimit stays within 2%
 _NOT_MATCH_FIELDS = {"action", "rate", "log", "comment"}
 _ALONE = {"rate", "source_except", "destination_except"}  # rules with these are never joined
+_IMPLY_A_SERVICE = {"source_port", "established"}
 _ANYWHERE: Addresses = {family: [EVERYTHING[family]] for family in FAMILIES}
 
 T = TypeVar("T")
@@ -101,9 +102,8 @@ def _runs(rules: list[RuleDocument]) -> Iterator[tuple[range, RuleDocument]]:
         own.pop("comment", None)
         key = "source" if "source" in own else "destination" if "destination" in own else "service"
         value: Any = own.pop(key, None)
-        if index and (
-            key != field or own != rest or not _ALONE.isdisjoint(own) or value is None or not values
-        ):
+        alone = not _ALONE.isdisjoint(own) or (key == "service" and not _IMPLY_A_SERVICE.isdisjoint(own))
+        if index and (key != field or own != rest or alone or value is None or not values):
             yield range(start, index), cast(RuleDocument, {**rest, field: values} if values else rest)
             start, values = index, []
         field, rest = key, own
@@ -162,8 +162,11 @@ class _RuleReader:
         if rule.keys() <= _NOT_MATCH_FIELDS:
             raise ValueError("a rule with no match field must say `source: any`")
         rate, transport = _rate(rule, action), self._transport(rule)
-        sources = self._side(rule, "source", guarded=not transport.services)
-        destinations = self._side(rule, "destination", guarded=not transport.services and not sources.named)
+        has_service = any(
+            item.strip().lower() not in ("any", "ip") for item in listed(rule.get("service", []))
+        )
+        sources = self._side(rule, "source", guarded=not has_service)
+        destinations = self._side(rule, "destination", guarded=not has_service and not sources.named)
         rules: list[Rule] = []
         for family in FAMILIES:
             kinds = transport.services and services.in_family(transport.services, family)
@@ -179,7 +182,9 @@ class _RuleReader:
             subject = next((side.field for side in (sources, destinations) if family in side.named), None)
             for source, destination in product(*ends):
                 match = Match(_narrow(family, source), _narrow(family, destination), kinds, *transport[3:])
-                rules.append(Rule(action, family, match, rule.get("log", False), rate, subject, written))
+                rules.append(
+                    Rule(action, family, match, rule.get("log", False), rate, subject, has_service, written)
+                )
         if self._spare_private:
             return rules
         if not rules:

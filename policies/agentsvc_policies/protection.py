@@ -32,7 +32,7 @@ def carve(policy: Policy, protected: Addresses) -> tuple[Policy, list[str]]:
     for rule in policy.rules:
         field, family = rule.subject or "source", rule.family
         part, holes = getattr(rule.match, field), protected.get(family, ())
-        if rule.match.services or not any(addresses.overlap(family, part, hole) for hole in holes):
+        if rule.has_service or not any(addresses.overlap(family, part, hole) for hole in holes):
             rules.append(rule)
             continue
         with at("rules", rule.written.start, field):

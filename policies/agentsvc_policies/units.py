@@ -13,6 +13,8 @@ MAX_SECONDS = 3650 * 86400
 def parse_seconds(value: str | float) -> float:
     found = re.fullmatch(_NUMBER + r"([smhd]?)\s*", str(value).lower())
     seconds = float(found[1]) * _SECONDS[found[2]] if found else 0
+    if str(value).rstrip().endswith("M"):
+        raise ValueError(f"{quoted(str(value))} could mean minutes or months; write it like 15m or 30d")
     if not 0 < seconds <= MAX_SECONDS:
         raise ValueError(f"{quoted(str(value))} is not a duration like 90s, 15m, 4h or 30d, up to 3650d")
     return seconds

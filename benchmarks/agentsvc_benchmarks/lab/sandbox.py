@@ -46,8 +46,8 @@ class Sandbox:
             yield cls(keeper.pid)
 
     @classmethod
-    def find(cls, label: str) -> "Sandbox":
-        """The running lab with this label, or the only one."""
+    def find(cls, label: str, or_only: bool) -> "Sandbox":
+        """The running lab with this label, or if allowed the only one."""
         labs = {}
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
@@ -61,8 +61,8 @@ class Sandbox:
                     labs[words[-2]] = int(process.name)
         if not labs:
             raise LabError("no lab is running; start one with `agentsvc serve --lab`")
-        if label not in labs and len(labs) > 1:
-            raise LabError(f"several labs are running; choose one with --state: {', '.join(labs)}")
+        if label not in labs and (len(labs) > 1 or not or_only):
+            raise LabError(f"no lab has its state in {label}; choose with --state: {', '.join(labs)}")
         if os.geteuid():
             raise LabError("entering the lab needs root")
         return cls(labs.get(label) or min(labs.values()))

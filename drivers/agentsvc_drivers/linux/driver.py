@@ -15,7 +15,7 @@ from agentsvc_policies.addresses import FAMILIES
 from agentsvc_policies.composition import Connection
 from agentsvc_policies.linux import compiler, planner
 from agentsvc_policies.linux.layout import Layout
-from agentsvc_policies.linux.lines import Site
+from agentsvc_policies.linux.lines import CONSTANT, METER, Site
 from agentsvc_policies.linux.planner import Held, HeldSet
 from agentsvc_policies.linux.steps import Dialect, Listing, Seal
 from agentsvc_policies.model import Policy
@@ -51,6 +51,10 @@ class LinuxPlan:
     @property
     def removed(self) -> int:
         return sum(part.removed for part in self.parts.values())
+
+    @property
+    def peak(self) -> int:
+        return self.entries if self.added > self.removed else 0
 
 
 class LinuxDriver(Driver[LinuxPlan]):
@@ -105,11 +109,15 @@ class LinuxDriver(Driver[LinuxPlan]):
 
     async def read(self, thorough: bool) -> bool:
         for firewall in self._firewalls:
-            dialect, known = firewall.dialect, {} if thorough else firewall.held.sets
+            dialect, known = firewall.dialect, {} if thorough else dict(firewall.held.sets)
             listing = await self._tools.listing(dialect)
-            names = [n for n in listing.sets if n not in known and (dialect.stem_of(n) or "")[0] != "m"]
-            weight = sum(min(listing.sets[name], 1 << 21) for name in names)
-            found = await self._tools.elements(dialect, names, min(weight, 1 << 21)) if names else {}
+            for name, held in list(known.items()):  # a sample shows a set that has been emptied
+                sample = Expectation(name, planner.sample(held.elements), ())
+                if name not in listing.sets or (held.elements and await self._tools.unmet(dialect, sample)):
+                    del known[name]
+            names = [n for n in listing.sets if n not in known and dialect.role_of(n) != METER]
+            weight = min(sum(listing.sets[name] for name in names), 1 << 21)
+            found = await self._tools.elements(dialect, names, weight) if names else {}
             sets = {n: known.get(n) or HeldSet(size, found.get(n, set())) for n, size in listing.sets.items()}
             firewall.held, firewall.unsettled = Held(listing, sets), True
         return any(firewall.held.listing.chains for firewall in self._firewalls)
@@ -165,7 +173,7 @@ class LinuxDriver(Driver[LinuxPlan]):
             wanted = change.spec.members.counts
             lookups = len(change.add) + len(change.delete) + len(change.recheck)
             if lookups * _LOOKUP_COST > len(wanted) + _LISTING_COST or (
-                lookups and change.spec.stem[0] == "c"
+                lookups and change.spec.role == CONSTANT
             ):
                 whole[change.name] = wanted.keys()
             elif lookups:

@@ -18,6 +18,8 @@ from agentsvc_policies.model import Policy
 
 class Linux(Platform):
     transports = ("ssh", "local")
+    check_seconds = 5.0
+    most_entries_checked = 10_000
 
     def __init__(self, dialect: type[Dialect], tools: type[Tools[Any]]) -> None:
         self._dialect, self._tools = dialect, tools

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import asyncssh
 
 from agentsvc_drivers.device import Login
-from agentsvc_drivers.errors import Unreachable, Unusable
+from agentsvc_drivers.errors import LoginRefused, Unreachable, Unusable
 
 CONNECT_SECONDS = 10
 
@@ -66,7 +66,7 @@ def explained(login: Login) -> Iterator[None]:
     except asyncssh.PermissionDenied:
         secret = "password" if login.password and not login.ssh_key else "key"
         user = login.username or "this user"
-        raise Unusable(f"{where} refused the login of {user}: wrong user name or {secret}") from None
+        raise LoginRefused(f"{where} refused the login of {user}: wrong user name or {secret}") from None
     except (asyncssh.KeyImportError, asyncssh.KeyEncryptionError) as error:
         raise Unusable(f"cannot use the SSH key {login.ssh_key}: {error}") from None
     except asyncssh.KeyExchangeFailed as error:

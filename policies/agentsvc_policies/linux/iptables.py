@@ -14,7 +14,7 @@ from agentsvc_policies import addresses, ranges
 from agentsvc_policies.addresses import BITS, Family, Masked, Part
 from agentsvc_policies.errors import invalid
 from agentsvc_policies.linux import steps
-from agentsvc_policies.linux.lines import Clause, Line, Members, SetSpec, Site, digest
+from agentsvc_policies.linux.lines import CONSTANT, Clause, Line, Members, SetSpec, Site, digest
 from agentsvc_policies.linux.steps import Batch, Dialect, ListedRule, Listing, NewRule, Step
 from agentsvc_policies.model import Direction, Match, Policy
 from agentsvc_policies.ranges import Ranges
@@ -263,7 +263,7 @@ class Iptables(Dialect):
 
 
 def _constant(kind: str, elements: list[str]) -> SetSpec:
-    return SetSpec("c" + digest(" ".join([kind, *elements])), kind, Members(elements))
+    return SetSpec(CONSTANT + digest(" ".join([kind, *elements])), kind, Members(elements))
 
 
 def _transports(match: Match) -> Iterator[str]:

@@ -14,7 +14,7 @@ from itertools import groupby
 from agentsvc_policies.composition import EXEMPT
 from agentsvc_policies.linux import keys
 from agentsvc_policies.linux.keys import Shape
-from agentsvc_policies.linux.lines import Clause, Key, Line, Lookup, Members, Verdict, digest
+from agentsvc_policies.linux.lines import LIST, Clause, Key, Line, Lookup, Members, Verdict, digest
 from agentsvc_policies.linux.steps import Dialect
 from agentsvc_policies.model import ANY, DEFAULT_PRIORITY, Direction, Match, Policy, Rule
 
@@ -171,7 +171,7 @@ class _Segment:
                 continue
             identity = f"{self._label} {tuple(run.verdict)} {ordinal} {direction} {shape.rest}"
             for key, members in sorted(group.sets.items(), key=lambda item: str(item[0])):
-                lookup = Lookup("s" + digest(f"{identity} {tuple(key)}"), key, members)
+                lookup = Lookup(LIST + digest(f"{identity} {tuple(key)}"), key, members)
                 yield Clause(run.verdict, direction, shape.rest, lookup)
 
     def _render(self, clause: Clause) -> Iterator[Line]:

@@ -37,16 +37,21 @@ class Members:
             self.touched.update(elements)
 
 
-class SetSpec(NamedTuple):
-    """A set that a line needs. Its stem starts with its role.
+LIST = "s"  # holds the addresses of rules, and is edited in place
+CONSTANT = "c"  # named after its contents
+METER = "m"  # filled by the kernel, for a rate limit
 
-    `s` holds the addresses of a list and is edited in place, `c` is constant and named after its
-    contents, and `m` is a rate meter that the kernel fills.
-    """
+
+class SetSpec(NamedTuple):
+    """A set that a line needs. Its stem starts with its role, so that a device's listing shows that."""
 
     stem: str
     type: str
     members: Members
+
+    @property
+    def role(self) -> str:
+        return self.stem[0]
 
 
 class Line(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from agentsvc_policies import addresses, ranges
 from agentsvc_policies.addresses import BITS, Family, Masked, Part
 from agentsvc_policies.linux import steps
-from agentsvc_policies.linux.lines import Clause, Line, Lookup, Members, SetSpec, Site, digest
+from agentsvc_policies.linux.lines import METER, Clause, Line, Lookup, Members, SetSpec, Site, digest
 from agentsvc_policies.linux.steps import Batch, Dialect, ListedRule, Listing, NewRule, Step
 from agentsvc_policies.model import Match, Policy
 from agentsvc_policies.services import ICMP, ICMPV6, NAMES, TCP, UDP, WITH_PORTS
@@ -37,7 +37,7 @@ class Nftables(Dialect):
 
     def set_size(self, stem: str, count: int) -> int:
         """A sized set is faster and lists exactly, but its buckets are allocated once and for all."""
-        return _METERED_SOURCES if stem[0] == "m" else max(1 << 14, 2 << count.bit_length())
+        return _METERED_SOURCES if stem[0] == METER else max(1 << 14, 2 << count.bit_length())
 
     def lines(self, clause: Clause) -> Iterator[Line]:
         verdict, match = clause.verdict, clause.match
@@ -58,7 +58,7 @@ class Nftables(Dialect):
             last.append(lookup)
             sets.append(SetSpec(clause.lookup.stem, kind, clause.lookup.members))
         if verdict.action == "limit":
-            stem = "m" + digest(f"{verdict.meter} {verdict.rate}")
+            stem = METER + digest(f"{verdict.meter} {verdict.rate}")
             last.append(
                 f"update @<{stem}> {{ {self._ip} saddr limit rate over {verdict.rate // 8} bytes/second }}"
             )

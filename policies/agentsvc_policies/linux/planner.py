@@ -5,13 +5,12 @@ the bottom up. A packet's first match is then always its old one or its new one:
 match gains it before that match does, and no rule below its old match keeps it longer.
 """
 
-from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import count, groupby
+from itertools import count, groupby, islice
 from typing import NamedTuple
 
-from agentsvc_policies.linux.lines import Line, Members, SetSpec, digest
+from agentsvc_policies.linux.lines import LIST, Line, Members, SetSpec, digest
 from agentsvc_policies.linux.steps import (
     AddElements,
     CreateSet,
@@ -27,9 +26,11 @@ from agentsvc_policies.linux.steps import (
     Step,
     WriteFrame,
 )
+from agentsvc_policies.ordering import longest_ordered
 
 HELPERS = ("refuse", "log_permit", "log_deny", "log_reject")
-_MOST_RECHECKED = 256  # elements that a change names but does not alter are read back up to this many
+_ENTRY = "#"  # in a rule's comment: it counts as an entry itself, not through a set
+_SAMPLE = 32
 _MOST_DELETES = 5000  # past this many, and twice what stays, a new set is faster than deleting
 _MOST_EDITS = 500  # past this many rule edits, and a quarter of the chain, the kernel refills it faster
 
@@ -128,16 +129,16 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
     in_place = {stem: c for stem, c in sets.items() if sealed and c.name in live and (c.add or c.delete)}
     transactions = [prepare, *_in_safe_order(rows, lines, rules, in_place), finish]
 
-    lists = [change for stem, change in sets.items() if stem[0] == "s"]
+    lists = [change for change in sets.values() if change.spec.role == LIST]
     added = sum(len(change.add) for change in lists)
     removed = sum(len(change.delete) for change in lists)
     for name in dropped:
-        if (stem := dialect.stem_of(name) or "")[0] == "s" and name in live:
-            elements = held.sets[name].elements
+        if dialect.role_of(name) == LIST and name in live:
+            stem, elements = dialect.stem_of(name) or "", held.sets[name].elements
             carried = len(specs[stem].members.counts.keys() & elements) if stem in specs else 0
             added, removed = added - carried, removed + len(elements) - carried
-    before = {rule.comment for rule in listing.rules if "#" in rule.comment}
-    after = {rule.comment for rule in rules if "#" in rule.comment}
+    before = {rule.comment for rule in listing.rules if _ENTRY in rule.comment}
+    after = {rule.comment for rule in rules if _ENTRY in rule.comment}
     return Plan(
         transactions=[steps for steps in transactions if steps],
         rules=rules,
@@ -151,8 +152,13 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
     )
 
 
+def sample(elements: Collection[str]) -> list[str]:
+    """All of a few elements, or a spread of many; for reading back what should not have changed."""
+    return list(islice(elements, 0, None, len(elements) // _SAMPLE + 1))
+
+
 def _change(dialect: Dialect, held: Held, spec: SetSpec, name: str | None) -> SetChange:
-    """Edit the set called `name`; or make a new one, if there is none, it is too small, or that is less work."""
+    """Edit the set called `name`. Make a new one if there is none, it is too small, or that is quicker."""
     wanted = spec.members.counts.keys()
     if name:
         state = held.sets[name]
@@ -165,8 +171,9 @@ def _change(dialect: Dialect, held: Held, spec: SetSpec, name: str | None) -> Se
         add = [element for element in named if element not in state.elements and element in wanted]
         mostly_gone = len(delete) > _MOST_DELETES + 2 * len(wanted)
         if len(state.elements) + len(add) <= state.size and not mostly_gone:
-            few = len(named) - len(add) <= _MOST_RECHECKED + len(delete)
-            recheck = [e for e in named if e in state.elements and e in wanted] if few else []
+            recheck = [
+                element for element in sample(named) if element in state.elements and element in wanted
+            ]
             return SetChange(name, spec, state.size, False, add, delete, recheck)
     name = next(
         n for generation in count() if (n := dialect.set_name(spec.stem, generation)) not in held.sets
@@ -178,7 +185,7 @@ def _rule(line: Line, sets: dict[str, SetChange]) -> NewRule:
     text = line.text
     for spec in line.sets:
         text = text.replace(f"<{spec.stem}>", sets[spec.stem].name)
-    return NewRule(text, f"{line.label[:100]} {'#' if line.is_entry else '='}{digest(text)}")
+    return NewRule(text, f"{line.label[:100]} {_ENTRY if line.is_entry else '='}{digest(text)}")
 
 
 def _line_up(old: list[ListedRule], new: list[NewRule], trusted: bool) -> list[_Row]:
@@ -186,18 +193,8 @@ def _line_up(old: list[ListedRule], new: list[NewRule], trusted: bool) -> list[_
     if [rule.comment for rule in old] == [rule.comment for rule in new] and trusted:
         return [_Row(rule, index) for index, rule in enumerate(old)]
     places = {rule.comment: index for index, rule in enumerate(old)} if trusted else {}
-    tails: list[int] = []  # longest increasing subsequence of old places, with a link back from each
-    ends: list[int] = []
-    links: dict[int, int | None] = {}
-    for index, rule in enumerate(new):
-        if (place := places.get(rule.comment)) is not None:
-            length = bisect_left(tails, place)
-            links[index] = ends[length - 1] if length else None
-            tails[length : length + 1], ends[length : length + 1] = [place], [index]
-    kept: dict[int, int] = {}
-    last = ends[-1] if ends else None
-    while last is not None:
-        kept[last], last = places[new[last].comment], links[last]
+    shared = [(index, places.pop(rule.comment)) for index, rule in enumerate(new) if rule.comment in places]
+    kept = dict(shared[n] for n in longest_ordered([place for _, place in shared]))
     rows: list[_Row] = []
     done = 0
     for index in range(len(new)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from agentsvc_policies.addresses import Family
-from agentsvc_policies.linux.lines import Clause, Line, Site, digest
+from agentsvc_policies.linux.lines import CONSTANT, LIST, METER, Clause, Line, Site, digest
 from agentsvc_policies.model import Policy
 
 
@@ -149,8 +149,16 @@ class Dialect(ABC):
     def set_name(self, stem: str, generation: int) -> str:
         return f"{self.site.name}_{stem}_{self.family}{generation:x}"
 
+    def role_of(self, name: str) -> str:
+        return (self.stem_of(name) or " ")[0]
+
     def stem_of(self, name: str) -> str | None:
         """The stem in the name of one of our sets; None for any other name."""
         rest = name.removeprefix(f"{self.site.name}_")
-        ours = rest != name and len(rest) == 15 and rest[0] in "scm" and rest[12:14] == f"_{self.family}"
+        ours = (
+            rest != name
+            and len(rest) == 15
+            and rest[0] in (LIST, CONSTANT, METER)
+            and rest[12:14] == f"_{self.family}"
+        )
         return rest[:12] if ours else None

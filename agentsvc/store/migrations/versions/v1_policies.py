@@ -34,6 +34,11 @@ def upgrade() -> None:
         sa.Column("deployment", sa.Text, nullable=False),
     )
     op.create_table(
+        "devices",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("claimed_at", sa.Double, nullable=False),
+    )
+    op.create_table(
         "deployments",
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("policy", sa.Text, nullable=False, index=True),

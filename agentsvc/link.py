@@ -1,0 +1,70 @@
+"""One device's driver, with what is known about the device: connecting, looking, and making it match."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from agentsvc.figures import Figures
+from agentsvc.wanted import Wanted
+from agentsvc_drivers.device import Device
+from agentsvc_drivers.driver import Plan, Scope
+from agentsvc_drivers.errors import Refused, Unusable
+from agentsvc_drivers.platforms import PLATFORMS
+from agentsvc_drivers.threads import compute
+
+
+class Vetoed(Refused):
+    """The service itself will not send a change. The device has not been touched."""
+
+
+class Link:
+    def __init__(self, device: Device, wanted: Wanted, scope: Scope) -> None:
+        self._wanted = wanted
+        self._new_driver = partial(PLATFORMS[device.platform].driver, device, scope)
+        self.driver = self._new_driver()
+        self.in_doubt = True  # the device may differ from the driver's picture of it
+        self.installed = False  # it holds rules of agentsvc
+        self.entries: int | None = None
+
+    async def connect(self) -> None:
+        await self.driver.connect()
+        await self.survey(thorough=True)
+        if self.installed and (typo := self._wanted.unknown_interface()):
+            raise Unusable(f"{typo}; its rules are left as they are")
+
+    async def close(self, start_afresh: bool = False) -> None:
+        self.in_doubt = True
+        await self.driver.close()
+        if start_afresh:
+            self.driver = self._new_driver()
+            self._wanted.forget_staged()
+
+    async def survey(self, thorough: bool) -> None:
+        facts = await self.driver.facts()
+        if not self._wanted.is_staged_for(facts):
+            await asyncio.to_thread(self._wanted.learn, self.driver, facts)
+        self.installed, self.in_doubt = await self.driver.read(thorough), False
+
+    async def sync(self, figures: Figures, weight: int, approve: Callable[[Plan], Awaitable[None]]) -> Plan:
+        """Push and read back. A refusal counts only if it follows a fresh look at the device."""
+        while True:
+            if looked := self.in_doubt:
+                with figures.phase("verify"):
+                    await self.survey(thorough=True)
+            try:
+                with figures.phase("compile"):
+                    plan: Plan = await compute(weight + looked * (self.entries or 0), self.driver.plan)
+                await approve(plan)
+                with figures.phase("push"):
+                    await self.driver.push(plan)
+                with figures.phase("verify"):
+                    await self.driver.verify(plan)
+            except Vetoed:
+                raise
+            except Refused:
+                self.in_doubt = True
+                if looked:
+                    raise
+            else:
+                self.entries, self.installed = plan.entries, self.installed or not plan.is_empty
+                return plan
