@@ -2,7 +2,7 @@
 
 import click
 
-from agentsvc.cli import bench, changes, device, offline, serve, status
+from agentsvc.cli import bench, changes, device, offline, router, serve, status
 from agentsvc.cli.common import Commands
 
 
@@ -35,3 +35,4 @@ for command in (
     bench.bench_deploy,
 ):
     main.add_command(command)
+serve.lab.add_command(router.router)
