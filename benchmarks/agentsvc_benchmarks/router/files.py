@@ -45,7 +45,8 @@ async def directory(session: Session, words: Words) -> str:
         for number, (name, text) in enumerate(flash.items(), 1)
         if wanted in ("", name)
     )
-    return f"Directory of flash:/{wanted}\n\n{rows}\n{FLASH_BYTES} bytes total ({free_bytes(flash)} bytes free)\n"
+    space = f"{FLASH_BYTES} bytes total ({free_bytes(flash)} bytes free)"
+    return f"Directory of flash:/{wanted}\n\n{rows}\n{space}\n"
 
 
 async def verify(session: Session, words: Words) -> str:

@@ -32,16 +32,15 @@ def host_key(settings: Settings) -> asyncssh.SSHKey:
 
 
 async def listen(device: Device, port: int, key: asyncssh.SSHKey) -> asyncssh.SSHAcceptor:
-    (pair,) = asyncssh.load_keypairs([key])
     offers: dict[str, Any] = {}
     if device.settings.legacy_ssh:
-        pair.host_key_algorithms = (b"ssh-rsa",)
+        offers["server_host_key_algs"] = ["ssh-rsa"]
         offers["kex_algs"] = ["diffie-hellman-group14-sha1"]
     return await asyncssh.listen(
         device.settings.host,
         port,
         server_factory=partial(_Server, device),
-        server_host_keys=[pair],
+        server_host_keys=[key],
         server_version="Cisco-1.25",
         config=None,
         encoding=None,

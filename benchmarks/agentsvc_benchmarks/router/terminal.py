@@ -112,7 +112,7 @@ class Terminal:
                     self._echo(line, start)
 
     def _echo(self, line: str, start: int) -> None:
-        """Show the line from `start`. Where it meets the right edge it is redrawn, moved left, behind a `$`."""
+        """Show the line from `start`. At the right edge it is redrawn, moved left, behind a `$`."""
         room = self._room
         while room and self._shown + len(line) - start > room:
             edge = start + room - self._shown

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from os.path import commonprefix
 from typing import Generic, NoReturn, TypeVar
 
 T = TypeVar("T")
@@ -120,7 +119,9 @@ class Words:
             raise Help(self._help(word[:-1], label))
         if not word:
             raise Incomplete(self.line, len(self.line))
-        matched = max((len(commonprefix([word, keyword])) for keyword in keywords), default=0)
+        matched = max(
+            (n for each in keywords for n in range(len(each) + 1) if word[:n] == each[:n]), default=0
+        )
         raise Invalid(self.line, self._column() + matched)
 
     def _help(self, start: str, label: str) -> str:
