@@ -1,0 +1,1 @@
+"""Cisco IOS access lists: reading them, compiling to them, and planning changes."""
