@@ -1,12 +1,13 @@
-"""Trying everything that the service needs from a device, without changing it."""
+"""Visits to a device with no service running: checking it, and taking everything of ours off it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agentsvc_drivers.device import Device
-from agentsvc_drivers.driver import Scope
-from agentsvc_drivers.errors import DeviceError
+from agentsvc_drivers.driver import Driver, Scope
+from agentsvc_drivers.errors import DeviceError, Refused
 from agentsvc_drivers.platforms import PLATFORMS
 from agentsvc_drivers.probes import Prober
+from agentsvc_policies.parsing import check_document, parse_policy
 
 
 class Finding(NamedTuple):
@@ -15,12 +16,33 @@ class Finding(NamedTuple):
     detail: str
 
 
+def _obstacle(driver: Driver[Any]) -> str | None:
+    """Plan a block, which is never sent, to see whether anything would stand in its way."""
+    trial = {"name": "trial", "rules": [{"action": "deny", "source": "240.0.0.1"}]}
+    driver.put("trial", parse_policy(check_document(trial)))
+    try:
+        driver.plan()
+    except Refused as error:
+        return str(error)
+    return None
+
+
+async def release_device(device: Device, scope: Scope) -> None:
+    driver = PLATFORMS[device.platform].driver(device, scope)
+    try:
+        await driver.connect()
+        await driver.release()
+    finally:
+        await driver.close()
+
+
 async def check_device(device: Device) -> list[Finding]:
     driver = PLATFORMS[device.platform].driver(device, Scope())
     try:
         await driver.connect()
         facts = await driver.facts()
         installed = await driver.read(thorough=True)
+        obstacle = _obstacle(driver)
     except DeviceError as error:
         return [Finding("login", False, str(error))]
     finally:
@@ -31,6 +53,9 @@ async def check_device(device: Device) -> list[Finding]:
             "rules", True, "it holds rules of agentsvc" if installed else "it holds nothing of agentsvc yet"
         ),
     ]
+    findings += (Finding("caution", True, caution) for caution in facts.cautions)
+    if obstacle:
+        findings.append(Finding("first change", False, obstacle))
     for name in (*device.interfaces.outside, *device.interfaces.inside):
         detail = (
             "found" if name in facts.interfaces else f"not among {', '.join(sorted(facts.interfaces)[:20])}"

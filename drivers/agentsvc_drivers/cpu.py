@@ -31,6 +31,10 @@ class CpuSource(Protocol):
     def interval(self) -> float:
         """The shortest time over which a load means something."""
 
+    @property
+    def lag(self) -> float:
+        """How far a reading may trail the time at which it is taken."""
+
     async def read(self) -> Ticks: ...
 
     async def close(self) -> None: ...
@@ -51,7 +55,7 @@ class CpuMonitor:
         self._open = open_source
         self._readings: deque[tuple[float, Ticks]] = deque(maxlen=10_000)
         self._watched = asyncio.Event()
-        self._interval = 0.0
+        self._interval = self._lag = 0.0
         self._trouble: str | None = "no reading has come in yet"
 
     @property
@@ -75,7 +79,7 @@ class CpuMonitor:
             timer.cancel()
             if self._watched.is_set():
                 self._watched.clear()
-                during = [ticks for taken, ticks in self._readings if taken >= start]
+                during = [ticks for taken, ticks in self._readings if taken >= start + self._lag]
                 loads = [p for a, b in pairwise(during) if (p := b.percent_since(a)) is not None]
                 if loads:
                     load.mean, load.peak, load.samples = (
@@ -99,7 +103,7 @@ class CpuMonitor:
                 await asyncio.sleep(60 if isinstance(error, Unusable) else 5)
 
     async def _sample(self, source: CpuSource) -> None:
-        self._interval = source.interval
+        self._interval, self._lag = source.interval, source.lag
         self._readings.clear()
         while True:
             self._readings.append((time.monotonic(), await source.read()))

@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from agentsvc_policies import addresses
 from agentsvc_policies.address_text import parse_host
 from agentsvc_policies.errors import quoted
 from agentsvc_policies.schema import Name
@@ -35,6 +36,10 @@ def _check_host(host: str) -> str:
     elif not re.fullmatch(r"\w[\w.-]{0,252}", host, re.ASCII):
         raise ValueError(f"{quoted(host)} is neither an IP address nor a host name")
     return host
+
+
+def _check_address(address: str) -> str:
+    return addresses.text(*parse_host(address))
 
 
 def _check_interface(name: str) -> str:
@@ -71,10 +76,23 @@ class Login(Settings):
     password: SecretStr | None = None
     ssh_key: File | None = None
     known_hosts: File | None = None
+    legacy_ssh: bool = False
+
+    @property
+    def usual_port(self) -> int:
+        return 22
 
     @property
     def login_port(self) -> int:
-        return self.port or 22
+        return self.port or self.usual_port
+
+    @property
+    def uses_telnet(self) -> bool:
+        return self.usual_port == 23
+
+    @property
+    def where(self) -> str:
+        return f"{self.host} port {self.login_port}"
 
 
 class ProbeHost(Login):
@@ -126,6 +144,17 @@ class Device(Login):
     placement: Annotated[Literal["ingress", "egress"], Folded] = "ingress"
     capacity: Annotated[int, Field(ge=1)] | None = None
     probes: Probes | None = None
+    service_address: Annotated[str, AfterValidator(_check_address)] | None = None
+    enable_password: SecretStr | None = None
+    certificate: File | None = None
+    adopt: bool = False
+    save: bool = False
+    window: Annotated[int, Field(ge=1, le=1000)] = 32
+    cpu_seconds: Annotated[float, Field(ge=0.01, le=60)] = 5
+
+    @property
+    def usual_port(self) -> int:
+        return {"telnet": 23, "http": 80, "https": 443}.get(self.transport, 22)
 
     @property
     def probe_host(self) -> Login | None:

@@ -20,13 +20,14 @@ class Facts:
     interfaces: frozenset[str]
     connection: Connection | None  # ours, as the device sees it
     software: str
+    cautions: tuple[str, ...] = ()
 
 
 class RuleHits(NamedTuple):
     policy: str
     rule: str
     packets: int
-    bytes: int
+    bytes: int | None
 
 
 class Plan(Protocol):
@@ -113,6 +114,7 @@ class Platform(ABC):
     """A compiler and a driver."""
 
     transports: Sequence[str]
+    own_settings: Sequence[str] = ()  # inventory keys that no other platform takes
     check_seconds: float  # how often the device is compared with what it should hold
     most_entries_checked: int  # up to this many, that comparison takes in every entry
     default_capacity: int | None = None
@@ -125,7 +127,7 @@ class Platform(ABC):
         """Raise InputError for a setting that does not suit the platform."""
 
     @abstractmethod
-    def check_policy(self, policy: Policy, device: Device) -> None:
+    def check_policy(self, policy: Policy, device: Device, facts: Facts | None = None) -> None:
         """Raise InputError for anything in the policy that the device cannot express."""
 
     @abstractmethod

@@ -23,6 +23,10 @@ class Refused(DeviceError):
     """The device would not take a change, or did not hold it afterwards."""
 
 
+class Overflow(Refused):
+    """The device lists the change, but says that it cannot enforce it. Looking again would not show that."""
+
+
 def one_line(output: str, most: int = 300) -> str:
     """The start of what a tool printed."""
     text = " ".join(output[: 4 * most].split())

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter
 
 from agentsvc_drivers.device import Device, OneOrMore, Settings
-from agentsvc_drivers.platforms import platform_named
+from agentsvc_drivers.platforms import PLATFORMS, platform_named
 from agentsvc_policies import documents
 from agentsvc_policies.address_text import parse_addresses
 from agentsvc_policies.errors import at, invalid, quoted
@@ -95,6 +95,10 @@ def _check(device: Device) -> None:
         )
     if device.transport != "local" and not device.host:
         raise invalid(f"is required with the {device.transport} transport", "host")
+    foreign = {key for other in PLATFORMS.values() for key in other.own_settings} - set(platform.own_settings)
+    for setting in sorted(foreign):
+        if getattr(device, setting) != Device.model_fields[setting].default:
+            raise invalid(f"means nothing on {device.platform}", setting)
     platform.check_device(device)
     via = device.probes and device.probes.via
     for path, key in ((("ssh_key",), device.ssh_key), (("probes", "via", "ssh_key"), via and via.ssh_key)):

@@ -1,6 +1,7 @@
 """Every platform, by the name that the inventory gives it."""
 
 from agentsvc_drivers.driver import Platform
+from agentsvc_drivers.ios.platform import Ios
 from agentsvc_drivers.linux.platform import Linux
 from agentsvc_drivers.linux.tools import IptablesTools, NftTools
 from agentsvc_policies.errors import quoted
@@ -8,6 +9,7 @@ from agentsvc_policies.linux.iptables import Iptables
 from agentsvc_policies.linux.nftables import Nftables
 
 PLATFORMS: dict[str, Platform] = {
+    "cisco_ios": Ios(),
     "linux_nftables": Linux(Nftables, NftTools),
     "linux_iptables": Linux(Iptables, IptablesTools),
 }

@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from agentsvc_drivers.device import Login
+from agentsvc_drivers.dialogue import Dialogue
 from agentsvc_drivers.errors import Unreachable, Unusable, one_line
+from agentsvc_drivers.transports import open_stream
 from agentsvc_drivers.transports.local import LocalStream
-from agentsvc_drivers.transports.stream import Stream
+from agentsvc_drivers.transports.stream import SILENCE_SECONDS, Stream
 
-SILENCE_SECONDS = 20  # how long a device may make no progress
 _CHUNK = 1 << 16
 _RESTART_AFTER_BYTES = 8 << 20  # `nft -i` keeps every line that it has read
 
@@ -34,23 +35,25 @@ class Shell:
 
     @classmethod
     async def open(cls, login: Login | None) -> "Shell":
-        """A shell over SSH, or on this machine if there is no login."""
-        stream: Stream
-        if login and login.host:
-            from agentsvc_drivers.transports.ssh import SshStream  # slow to import
-
-            stream = await SshStream.open(login, "exec sh")
-        else:
-            stream = await LocalStream.open()
+        """A shell over SSH or Telnet, or on this machine if there is no login."""
+        stream = await open_stream(login, "exec sh") if login and login.host else await LocalStream.open()
         shell = cls(stream)
         try:
+            if login and login.uses_telnet:
+                await shell._leave_terminal(login)
             await shell.run("export LC_ALL=C PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin")
         except BaseException as error:
             await stream.close()
-            if isinstance(error, Unreachable):
+            if isinstance(error, Unreachable) and not isinstance(error, Unusable):
                 raise Unusable(f"the login gave no working shell: {error}") from None
             raise
         return shell
+
+    async def _leave_terminal(self, login: Login) -> None:
+        """Log in, and start a shell that sees only pipes: no echo, line limit, or hang-up in mid-batch."""
+        await Dialogue(self.stream, login, "\r").log_in(authenticated=False)
+        start = f'stty raw -echo && echo {self._marker}"" && cat | setsid sh 2>&1 | cat'
+        await self.exchange(f"exec sh -c '{start}'\r", lambda data: f"{self._marker}\n".encode() in data)
 
     async def run(self, command: str, lines: Sequence[str] | None = None, patience: float = 0) -> Result:
         """Run `command` with `lines` as its input. It may be silent `patience` seconds longer than usual."""

@@ -8,6 +8,7 @@ from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Driver, Facts, RuleHits
 from agentsvc_drivers.errors import Refused, Unreachable, Unusable, one_line
 from agentsvc_drivers.linux.tools import Expectation, Tools
+from agentsvc_drivers.own_connection import own_connection
 from agentsvc_drivers.shell import Shell
 from agentsvc_drivers.threads import compute
 from agentsvc_drivers.transports.stream import Traffic
@@ -61,6 +62,7 @@ class LinuxDriver(Driver[LinuxPlan]):
     def __init__(self, device: Device, site: Site, dialect: type[Dialect], tools: type[Tools[Any]]) -> None:
         self._device, self._tools_kind = device, tools
         self._session: tuple[Shell, Tools[Any], str] | None = None
+        self._connection: Connection | None = None
         self._firewalls = [_Firewall(each := dialect(site, family), Layout(each)) for family in FAMILIES]
         for firewall in self._firewalls:
             firewall.layout.stand_by()
@@ -97,7 +99,9 @@ class LinuxDriver(Driver[LinuxPlan]):
                 f"`ip` fails on the device ({one_line(output, 120)}); it comes in the package iproute2"
             )
         connection = None
-        if self._device.transport != "local":
+        if self._device.uses_telnet:
+            connection = await self._telnet_connection(shell)
+        elif self._device.transport == "ssh":
             if len(ends := [end.partition("%")[0] for end in output.partition("\n")[0].split()]) != 4:
                 raise Unusable(
                     "the device does not set SSH_CONNECTION, so our own connection cannot be exempted"
@@ -106,6 +110,15 @@ class LinuxDriver(Driver[LinuxPlan]):
         addresses = re.findall(r"^\d+: \S+ +inet6? (?!fe80:)([\da-f.:]+)", output, re.MULTILINE)
         interfaces = re.findall(r"^\d+: ([^\s:@]+)(?:@\S+)?: <", output, re.MULTILINE)
         return Facts(tuple(sorted(set(addresses))), frozenset(interfaces), connection, software)
+
+    async def _telnet_connection(self, shell: Shell) -> Connection:
+        _, output = await shell.run("ss --no-header --tcp --numeric state established")
+        end = r"\[?(?:::ffff:)?([\da-f.:]+?)\]?(?:%\S+)?:(\d+)"
+        listed = [
+            (local, int(port), peer) for local, port, peer, _ in re.findall(rf"\s{end} +{end}\s", output)
+        ]
+        self._connection = await own_connection(self._device, listed, self._connection)
+        return self._connection
 
     async def read(self, thorough: bool) -> bool:
         for firewall in self._firewalls:

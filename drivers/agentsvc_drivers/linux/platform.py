@@ -4,7 +4,7 @@ from typing import Any
 
 from agentsvc_drivers.cpu import CpuSource, Ticks
 from agentsvc_drivers.device import Device
-from agentsvc_drivers.driver import Platform, Scope
+from agentsvc_drivers.driver import Facts, Platform, Scope
 from agentsvc_drivers.errors import Unusable, one_line
 from agentsvc_drivers.linux.driver import LinuxDriver
 from agentsvc_drivers.linux.tools import Tools
@@ -17,7 +17,7 @@ from agentsvc_policies.model import Policy
 
 
 class Linux(Platform):
-    transports = ("ssh", "local")
+    transports = ("ssh", "telnet", "local")
     check_seconds = 5.0
     most_entries_checked = 10_000
 
@@ -29,7 +29,7 @@ class Linux(Platform):
             if len(name) > 15 or "/" in name or ":" in name:
                 raise invalid(f"{name} is not the name of a Linux interface", "interfaces", "outside", index)
 
-    def check_policy(self, policy: Policy, device: Device) -> None:
+    def check_policy(self, policy: Policy, device: Device, facts: Facts | None = None) -> None:
         if policy.direction != "both" and not device.interfaces.outside:
             raise invalid(f"{policy.direction} needs interfaces.outside in the inventory", "direction")
         self._dialect.check(policy)
@@ -50,7 +50,7 @@ class Linux(Platform):
 class _ProcStat:
     """All the CPUs of the device's kernel, which counts in ticks of 10 ms."""
 
-    interval = 0.1
+    interval, lag = 0.1, 0.0
 
     def __init__(self, shell: Shell) -> None:
         self._shell = shell

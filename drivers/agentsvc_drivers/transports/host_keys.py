@@ -1,52 +1,54 @@
 """Pinned SSH host keys, and what to tell a user when an SSH login fails."""
 
 import asyncio
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import asyncssh
 
 from agentsvc_drivers.device import Login
 from agentsvc_drivers.errors import LoginRefused, Unreachable, Unusable
+from agentsvc_drivers.transports.stream import CONNECT_SECONDS, Trusted, reaching
 
-CONNECT_SECONDS = 10
-
-
-class Trusted(NamedTuple):
-    algorithm: str
-    fingerprint: str
-    known_hosts: str
-    added: bool
+_SHA1 = "diffie-hellman-group14-sha1,diffie-hellman-group-exchange-sha1,diffie-hellman-group1-sha1"
 
 
-async def trust(login: Login, fingerprint: str | None = None, replace: bool = False) -> Trusted:
-    """Pin the key that the host presents now."""
+def algorithms(login: Login) -> dict[str, Any]:
+    """Kinds of key that are pinned come first. So does AES-GCM, which costs asyncssh the least."""
+    pinned = [name.decode() for key in _keys_in(known_hosts(login), login) for name in key.sig_algorithms]
+    if login.legacy_ssh:
+        return {
+            "kex_algs": f"+{_SHA1}",
+            "encryption_algs": "+aes256-cbc,aes128-cbc,3des-cbc",
+            "server_host_key_algs": [
+                *pinned,
+                "ssh-ed25519",
+                "ecdsa-sha2-nistp256",
+                "rsa-sha2-256",
+                "ssh-rsa",
+            ],
+        }
+    modern = ",".join(name for name in pinned if name != "ssh-rsa")
+    return {
+        "kex_algs": "-*-sha1",
+        "encryption_algs": "^aes128-gcm@openssh.com,aes256-gcm@openssh.com",
+        "server_host_key_algs": f"^{modern}" if modern else (),
+    }
+
+
+async def presented(login: Login) -> Trusted:
     with explained(login):
-        path, pinned = _file(login), _keys_in(known_hosts(login), login)
-        preferred = ",".join(name.decode() for key in pinned for name in key.sig_algorithms)
+        pinned = _keys_in(known_hosts(login), login)
+        options = asyncssh.SSHClientConnectionOptions(config=[], **algorithms(login))
         async with asyncio.timeout(CONNECT_SECONDS):
-            key = await asyncssh.get_server_host_key(
-                login.host or "",
-                login.port or 22,
-                config=[],
-                server_host_key_algs=f"^{preferred}" if pinned else (),
-            )
+            key = await asyncssh.get_server_host_key(login.host or "", login.login_port, options=options)
     assert key
-    found = Trusted(key.get_algorithm(), key.get_fingerprint(), str(path), added=key not in pinned)
-    presents = f"{_where(login)} presents {found.algorithm} {found.fingerprint}"
-    if fingerprint not in (None, found.fingerprint):
-        raise Unusable(f"{presents}, not the fingerprint given")
-    if found.added and pinned and not replace:
-        raise Unusable(f"{presents}, but another key is pinned; if that is expected, add --replace")
-    if found.added:
-        kept = [row for row in known_hosts(login).splitlines() if not _keys_in(row, login)]
-        name = login.host if login.port in (None, 22) else f"[{login.host}]:{login.port}"
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.write_text("\n".join([*kept, f"{name} {key.export_public_key().decode()}"]))
-    return found
+    kept = [row for row in known_hosts(login).splitlines() if not _keys_in(row, login)]
+    name = login.host if login.login_port == 22 else f"[{login.host}]:{login.port}"
+    text = None if key in pinned else "\n".join([*kept, f"{name} {key.export_public_key().decode()}"])
+    return Trusted(key.get_algorithm(), key.get_fingerprint(), _file(login), text, replaces=bool(pinned))
 
 
 def known_hosts(login: Login) -> str:
@@ -56,9 +58,10 @@ def known_hosts(login: Login) -> str:
 
 @contextmanager
 def explained(login: Login) -> Iterator[None]:
-    where = _where(login)
+    where = login.where
     try:
-        yield
+        with reaching(login):
+            yield
     except asyncssh.HostKeyNotVerifiable:
         state = "differs from the one" if _keys_in(known_hosts(login), login) else "is not"
         advice = "check it, then pin it with `agentsvc device trust`"
@@ -70,22 +73,18 @@ def explained(login: Login) -> Iterator[None]:
     except (asyncssh.KeyImportError, asyncssh.KeyEncryptionError) as error:
         raise Unusable(f"cannot use the SSH key {login.ssh_key}: {error}") from None
     except asyncssh.KeyExchangeFailed as error:
+        advice = (
+            ""
+            if login.legacy_ssh
+            else "; an old device that offers only SHA-1 or CBC needs `legacy_ssh: true`"
+        )
         raise Unusable(
-            f"{where} and agentsvc have no SSH algorithm in common: {error.reason[:200]}"
+            f"{where} shares no SSH algorithm with us ({error.reason.partition(',')[0]}){advice}"
         ) from None
     except ValueError as error:
         raise Unusable(f"cannot use {_file(login)}: {error}") from None
     except asyncssh.Error as error:
         raise Unreachable(f"SSH to {where} failed: {error.reason}") from None
-    except TimeoutError:
-        raise Unreachable(f"cannot reach {where}: no answer in {CONNECT_SECONDS} s") from None
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
-        raise Unreachable(f"cannot reach {error.filename or where}: {cause.lower()}") from None
-
-
-def _where(login: Login) -> str:
-    return f"{login.host} port {login.port or 22}"
 
 
 def _file(login: Login) -> Path:

@@ -8,11 +8,10 @@ import asyncssh
 
 from agentsvc_drivers.device import Login
 from agentsvc_drivers.errors import Unreachable
-from agentsvc_drivers.transports.host_keys import CONNECT_SECONDS, explained, known_hosts
-from agentsvc_drivers.transports.stream import Traffic, tcp_traffic
+from agentsvc_drivers.transports.host_keys import algorithms, explained, known_hosts
+from agentsvc_drivers.transports.stream import CONNECT_SECONDS, TcpMeter, Traffic
 
-# AES-GCM costs asyncssh about half of what its own first choice does. The rest of its list follows.
-_CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
+_TERMINAL: dict[str, Any] = {"term_type": "vt100", "term_size": (511, 24)}
 
 
 class SshStream:
@@ -20,15 +19,17 @@ class SshStream:
         self, connection: asyncssh.SSHClientConnection, process: asyncssh.SSHClientProcess[bytes]
     ) -> None:
         self._connection, self._process = connection, process
-        self._traffic = Traffic()
+        self._meter = TcpMeter(connection.get_extra_info("socket"))
 
     @classmethod
-    async def open(cls, login: Login, command: str) -> "SshStream":
+    async def open(cls, login: Login, command: str | None) -> "SshStream":
         connection = await _connect(login)
         try:
             with explained(login):
                 async with asyncio.timeout(CONNECT_SECONDS):
-                    process = await connection.create_process(command, encoding=None, stderr=asyncssh.STDOUT)
+                    process = await connection.create_process(
+                        command, encoding=None, stderr=asyncssh.STDOUT, **({} if command else _TERMINAL)
+                    )
         except BaseException:
             connection.abort()
             raise
@@ -48,10 +49,7 @@ class SshStream:
         raise Unreachable("the SSH connection was lost")
 
     def traffic(self) -> Traffic:
-        if connection := self._connection.get_extra_info("socket"):
-            with suppress(OSError):
-                self._traffic = tcp_traffic(connection)
-        return self._traffic
+        return self._meter.read()
 
     async def close(self) -> None:
         self._connection.abort()
@@ -67,12 +65,11 @@ async def _connect(login: Login) -> asyncssh.SSHClientConnection:
     with explained(login):
         return await asyncssh.connect(
             login.host or "",
-            login.port or 22,
+            login.login_port,
             config=[],
             known_hosts=asyncssh.import_known_hosts(known_hosts(login)),
-            encryption_algs=_CIPHERS,
             compression_algs=["none"],
             connect_timeout=CONNECT_SECONDS,
-            keepalive_interval=10,
+            **algorithms(login),
             **options,
         )

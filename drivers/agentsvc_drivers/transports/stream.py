@@ -1,9 +1,18 @@
 """What every transport offers."""
 
+import os
 import socket
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from agentsvc_drivers.device import Login
+from agentsvc_drivers.errors import Unreachable
+
+CONNECT_SECONDS = 10
+SILENCE_SECONDS = 20  # how long a device may make no progress
 _TCP_COUNTERS = struct.Struct("120xQQII")  # of Linux's tcp_info: bytes acknowledged and received, segments
 
 
@@ -16,6 +25,9 @@ class Traffic(NamedTuple):
 
     def since(self, earlier: "Traffic") -> "Traffic":
         return Traffic(*(now - then for now, then in zip(self, earlier, strict=True)))
+
+    def plus(self, more: "Traffic") -> "Traffic":
+        return Traffic(*map(sum, zip(self, more, strict=True)))
 
 
 class Stream(Protocol):
@@ -31,8 +43,36 @@ class Stream(Protocol):
     async def close(self) -> None: ...
 
 
-def tcp_traffic(connection: socket.socket) -> Traffic:
-    """The kernel's own count for a TCP connection."""
-    raw = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_COUNTERS.size)
-    sent, received, segments_out, segments_in = _TCP_COUNTERS.unpack(raw)
-    return Traffic(sent, received, segments_out + segments_in)
+class TcpMeter:
+    """The kernel's own count for a TCP connection. Once that has closed, the last count stands."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection, self._traffic = connection, Traffic()
+
+    def read(self) -> Traffic:
+        with suppress(OSError):
+            raw = self._connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_COUNTERS.size)
+            sent, received, segments_out, segments_in = _TCP_COUNTERS.unpack(raw)
+            self._traffic = Traffic(sent, received, segments_out + segments_in)
+        return self._traffic
+
+
+class Trusted(NamedTuple):
+    """A host key or a certificate that a host presents."""
+
+    kind: str
+    fingerprint: str
+    file: Path
+    new_text: str | None  # of the file, with this pinned; None if it already is
+    replaces: bool
+
+
+@contextmanager
+def reaching(login: Login) -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError:
+        raise Unreachable(f"cannot reach {login.where}: no answer in {CONNECT_SECONDS} s") from None
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
+        raise Unreachable(f"cannot reach {error.filename or login.where}: {cause.lower()}") from None

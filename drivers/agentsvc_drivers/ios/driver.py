@@ -1,0 +1,245 @@
+"""Making a router hold its policies. Nothing is taken on trust: every change is read back."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from agentsvc_drivers.device import Device
+from agentsvc_drivers.driver import Driver, Facts, RuleHits, Scope
+from agentsvc_drivers.errors import Refused, Unreachable, Unusable, one_line
+from agentsvc_drivers.ios import router, swap
+from agentsvc_drivers.ios.cli import Cli
+from agentsvc_drivers.own_connection import own_connection
+from agentsvc_drivers.transports.stream import Traffic
+from agentsvc_policies.addresses import FAMILIES, Family
+from agentsvc_policies.ios import output, planner
+from agentsvc_policies.ios.edits import Edit
+from agentsvc_policies.ios.layout import ADOPTED, REST, Layout
+from agentsvc_policies.ios.output import Slot, Way
+from agentsvc_policies.ios.planner import Held, ListId, Plan, Site
+from agentsvc_policies.model import Direction, Policy
+
+log = logging.getLogger(__name__)
+
+
+def places(device: Device) -> list[tuple[str, Way, Direction]]:
+    """Where lists are bound, and which traffic meets them there."""
+    outside, inside = device.interfaces.outside, device.interfaces.inside
+    rows: list[tuple[tuple[str, ...], Way, Direction]]
+    if device.placement == "egress":
+        rows = [(inside, "out", "inbound"), (outside, "out", "outbound")]
+    else:
+        rows = [
+            (outside, "in", "inbound"),
+            (inside, "in", "outbound") if inside else (outside, "out", "outbound"),
+        ]
+    return [(name, way, direction) for names, way, direction in rows for name in names]
+
+
+class IosDriver(Driver[Plan]):
+    def __init__(
+        self, device: Device, scope: Scope, capacity: int, log_in: Callable[[], Awaitable[Cli]]
+    ) -> None:
+        self._device, self._bound, self._log_in = device, scope.bound, log_in
+        self._site = Site(scope.name, {}, device.adopt, capacity)
+        self._layout, self._held, self._swapper = Layout(), Held(), swap.Swapper(log_in)
+        self._session: Cli | None = None
+        self._unsettled: set[Family] = set(FAMILIES)
+        self._surveyed = self._has_timer = self._unsaved = False
+        self._software = ""
+        self._hardware_errors: Counter[str] = Counter()
+        self._facts: Facts | None = None
+
+    @property
+    def _cli(self) -> Cli:
+        if self._session is None:
+            raise Unreachable("not connected")
+        return self._session
+
+    async def connect(self) -> None:
+        self._session, self._surveyed = await self._log_in(), False
+        try:
+            self._software, self._has_timer = (
+                await router.software(self._cli),
+                await router.has_archive(self._cli),
+            )
+            self._hardware_errors = await router.hardware_errors(self._cli)
+            if self._has_timer:
+                await self._swapper.await_stray_timer(self._cli)
+        except Refused as error:
+            raise Unusable(str(error)) from None
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+    def traffic(self) -> Traffic | None:
+        return self._session.traffic() if self._session else None
+
+    async def facts(self) -> Facts:
+        cli, wanted = self._cli, places(self._device)
+        found = await router.interfaces(cli, dict.fromkeys(name for name, _, _ in wanted))
+        if missing := next((name for name, _, _ in wanted if name not in found), None):
+            raise Unusable(f"the router has no interface {missing}, which the inventory names")
+        spelled = {name: next(iter(output.parse_interfaces(text))) for name, text in found.items()}
+        slots = {Slot(spelled[name], f, way): direction for f in FAMILIES for name, way, direction in wanted}
+        self._site = self._site._replace(slots=slots)
+        addresses = await router.own_addresses(cli)
+        uses_dhcp = any("ip address dhcp" in text for text in found.values())
+        self._layout.dhcp_addresses = tuple(a for a in addresses if ":" not in a) if uses_dhcp else None
+        earlier = self._facts.connection if self._facts else None
+        connection = await own_connection(self._device, await router.tcp_peers(cli), earlier)
+        cautions = (
+            () if self._has_timer else ("it has no `archive`, so no revert timer guards a swap of lists",)
+        )
+        self._facts = Facts(addresses, frozenset(found), connection, self._software, cautions)
+        return self._facts
+
+    async def read(self, thorough: bool) -> bool:
+        cli, site, known = self._cli, self._site, {} if thorough else self._held.lists
+        names = set(self._held.lists)
+        if self._surveyed:
+            bindings = await swap.bindings_of(
+                cli, {**self._held.bindings, **site.slots} if self._bound else {}
+            )
+        else:  # slow on a real router, but it also finds what an earlier inventory or a cut connection left
+            text = await cli.show(
+                "show running-config | include ^interface|access-group|traffic-filter|^ip.*access-list"
+            )
+            bindings = output.parse_bindings(text)
+            names = {
+                ListId(each.family, each.name) for each in output.parse_lists(text) if site.is_ours(each.name)
+            }
+        bindings = {slot: name for slot, name in bindings.items() if slot in site.slots or site.is_ours(name)}
+        held = Held(bindings if self._bound else self._held.bindings)
+        in_use = {ListId(slot.family, name) for slot, name in held.bindings.items()}
+        for each in sorted(names | {each for each in in_use if site.is_ours(each.name)}):
+            held.lists[each] = (known.get(each) or await router.numbered(cli, each)) if each in in_use else {}
+        for slot, name in held.bindings.items():
+            original = ListId(slot.family, site.original(name) or "")
+            if original.name and original not in held.originals and (site.adopt or site.is_ours(name)):
+                held.originals[original] = [
+                    entry.text for entry in (await router.access_list(cli, original)).entries
+                ]
+        self._held, self._surveyed, self._unsettled = held, True, set(FAMILIES)
+        await self._look_after()
+        return bool(held.lists)
+
+    def put(self, name: str, policy: Policy | None) -> None:
+        self._unsettled |= self._layout.put(name, policy)
+
+    def plan(self) -> Plan:
+        try:
+            return planner.plan(self._site, self._layout, self._held, set(self._unsettled))
+        except planner.Occupied as error:
+            raise Refused(str(error)) from None
+
+    def commands(self, plan: Plan) -> list[str]:
+        return [line for block in plan.blocks(self._held) if block.lines for line in block.script()]
+
+    async def push(self, plan: Plan) -> None:
+        cli, self._surveyed = self._cli, plan.is_empty
+        self._unsaved |= self._device.save and self._bound and not plan.is_empty
+        await self._configure(planner.removal(plan.leftovers))
+        for each, entries in plan.builds.items():
+            if await router.numbered(cli, each):
+                raise Refused(f"a list named {each.name} has appeared on the router")
+            await self._configure(planner.insertion(each, entries))
+            await router.expect(cli, each, entries)
+        await self._rebind(plan.swaps)
+        for each, edit in plan.edits.items():
+            await self._edit(each, edit)
+        await self._rebind(plan.merges)
+        await self._configure(planner.removal(plan.retired))
+
+    async def verify(self, plan: Plan) -> None:
+        """`push` has read back what it wrote. This shows that it is bound, and that nothing else has gone."""
+        cli, held = self._cli, self._held
+        ours = {s: n for s, n in held.bindings.items() if s.family in plan.families and self._site.is_ours(n)}
+        for each in (
+            {ListId(slot.family, name) for slot, name in ours.items()}
+            - plan.builds.keys()
+            - plan.edits.keys()
+        ):
+            entries = held.lists[each]
+            await router.expect(
+                cli, each, entries, None if len(entries) <= 1000 else {min(entries), max(entries)}
+            )
+        if self._bound:
+            await swap.expect_bindings(
+                cli, {s: n for s, n in ours.items() if s not in plan.swaps | plan.merges}
+            )
+        if plan.edits:
+            await swap.expect_no_hardware_error(cli, self._hardware_errors)
+        self.settle(plan)
+        self._surveyed = True
+        await self._save()
+
+    def settle(self, plan: Plan) -> None:
+        lists = self._held.lists
+        lists |= plan.builds | {each: edit.after for each, edit in plan.edits.items()}
+        for each in (*plan.leftovers, *plan.retired):
+            del lists[each]
+        self._unsettled -= set(plan.families)
+
+    async def hits(self) -> list[RuleHits]:
+        found = []
+        for each in self._held.lists:
+            owners = self._layout.owners(each.family)
+            other = ADOPTED if self._site.original(each.name) else REST
+            for entry in (await router.access_list(self._cli, each)).entries:
+                rule = f"{each.name} {entry.sequence} {entry.text}"
+                found.append(RuleHits(owners.get(entry.text, other), rule, entry.hits, None))
+        return found
+
+    async def release(self) -> None:
+        await self.facts()
+        await self.read(thorough=False)
+        await self.push(planner.release(self._site, self._held))
+        self._held, self._surveyed, self._unsettled = Held(), False, set(FAMILIES)
+        await self._save()
+
+    async def _configure(self, block: planner.Block) -> None:
+        if block.lines:
+            await self._cli.configure([block])
+
+    async def _rebind(self, wanted: dict[Slot, str | None]) -> None:
+        if wanted and self._bound:
+            await self._swapper.swap(self._cli, wanted, self._held.bindings, self._has_timer)
+        self._held.bindings = {slot: name for slot, name in (self._held.bindings | wanted).items() if name}
+
+    async def _edit(self, each: ListId, edit: Edit) -> None:
+        """Look first: a reload renumbers a list, and one entry in a vanished list denies all else."""
+        cli, held = self._cli, self._held.lists[each]
+        self._hardware_errors = await router.hardware_errors(cli)
+        if edit.renumber_by:
+            await router.expect(cli, each, held, {min(held), max(held)})
+            await self._configure(planner.renumbering(each, edit))
+        state = dict(edit.before)
+        await router.expect(cli, each, state, {min(state), max(state), *edit.deletes, *edit.inserts})
+        for entries in edit.insert_groups():
+            await self._configure(planner.insertion(each, entries))
+            state |= entries
+        if edit.inserts:  # nothing is deleted until what replaces it is known to be there
+            await router.expect(cli, each, state, edit.inserts)
+        if edit.deletes:
+            await self._configure(planner.deletion(each, edit))
+            await router.expect(cli, each, edit.after, {min(edit.after), *edit.deletes})
+
+    async def _look_after(self) -> None:
+        """A hardware error can reach the log after the change that caused it has been reported."""
+        errors = await router.hardware_errors(self._cli)
+        for line in errors - self._hardware_errors:
+            log.error("%s logged a hardware error: %s", self._device.where, line)
+        self._hardware_errors = errors
+        await self._save()
+
+    async def _save(self) -> None:
+        """The rules hold whether or not this works, so a failure is tried again at the next check."""
+        if self._unsaved and not (self._has_timer and await self._cli.timer_is_pending()):
+            said = await self._cli.run("write memory")
+            self._unsaved = not re.search(r"\[OK\]", said)
+            if self._unsaved:
+                log.warning("%s did not save its configuration: %s", self._device.where, one_line(said))

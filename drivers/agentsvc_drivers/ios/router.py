@@ -1,0 +1,102 @@
+"""Questions to a router, and what its answers mean."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from agentsvc_drivers.errors import Refused
+from agentsvc_drivers.ios.cli import Cli, error_in
+from agentsvc_drivers.threads import compute
+from agentsvc_policies.ios import output
+from agentsvc_policies.ios.edits import Numbered
+from agentsvc_policies.ios.output import AccessList
+from agentsvc_policies.ios.planner import ListId
+
+_HARDWARE_ERRORS = "ACL_ERRMSG|HWACLMAN|ACLHWPROG|FM-3-UNLOADING|ACLMGR-.-(NOMAP|UNLOADING|ACLTCAMFULL)"
+_NUMBERS_A_FILTER = 16  # a line holds about 254 characters
+_MOST_FILTERS = 4
+
+
+async def access_list(cli: Cli, each: ListId) -> AccessList:
+    """A list that does not exist is read as empty, which is how the router treats it."""
+    text = await cli.show(_show(each))
+    found = await compute(len(text) // 40, lambda: output.parse_lists(text))
+    named = [one for one in found if one.name == each.name]
+    if len(named) > 1 or (text.strip() and not named and "Load for" not in text):
+        raise Refused(f"cannot read the list {each.name} from the router's answer")
+    return named[0] if named else AccessList(each.name, each.family, "extended")
+
+
+async def numbered(cli: Cli, each: ListId) -> Numbered:
+    return {entry.sequence: entry.text for entry in (await access_list(cli, each)).entries}
+
+
+async def expect(cli: Cli, each: ListId, wanted: Numbered, numbers: Collection[int] | None = None) -> None:
+    """Raise Refused unless the list is as wanted: all of it, or at the given sequence numbers."""
+    if (
+        numbers is not None
+        and len(numbers) * 4 < len(wanted)
+        and len(numbers) <= _NUMBERS_A_FILTER * _MOST_FILTERS
+    ):
+        sample, found = sorted(numbers), AccessList(each.name, each.family, "extended")
+        for start in range(0, len(sample), _NUMBERS_A_FILTER):
+            choice = "|".join(map(str, sample[start : start + _NUMBERS_A_FILTER]))
+            pattern = f"^ *({choice}) [pde]" if each.family == 4 else f"sequence ({choice})$"
+            output.parse_lists(await cli.run(f"{_show(each)} | include {pattern}"), found)
+        seen = {entry.sequence: entry.text for entry in found.entries}
+        if seen and all(seen.get(number) == wanted.get(number) for number in sample):
+            return
+    held = await numbered(cli, each)  # also the judge when a filtered look disagrees
+    if held != wanted:
+        number = min(n for n in held.keys() | wanted.keys() if held.get(n) != wanted.get(n))
+        has, should = (
+            f"`{entries[number]}`" if number in entries else "nothing" for entries in (held, wanted)
+        )
+        raise Refused(f"read-back failed: at {number}, {each.name} has {has} and should have {should}")
+
+
+async def interfaces(cli: Cli, names: Iterable[str]) -> dict[str, str]:
+    """The configuration of each of these interfaces that exists."""
+    found = {name: await cli.run(f"show running-config interface {name}") for name in names}
+    return {
+        name: text for name, text in found.items() if not error_in(text) and output.parse_interfaces(text)
+    }
+
+
+async def own_addresses(cli: Cli) -> tuple[str, ...]:
+    four = await cli.show("show ip interface | include (Internet|Secondary).address")
+    six = await cli.run("show ipv6 interface brief")  # an error on a router without IPv6
+    found = re.findall(r"address (?:is )?([\d.]+)/", four) + re.findall(
+        r"^\s+([\dA-F]*:[\dA-F:]+)\s*$", six, re.MULTILINE
+    )
+    return tuple(sorted({address.lower() for address in found if not address.startswith("FE80:")}))
+
+
+async def tcp_peers(cli: Cli) -> list[tuple[str, int, str]]:
+    """The local address and port, and the peer's address, of each open connection."""
+    rows = re.findall(
+        r"\s([\dA-F.:]+)\.(\d+) +([\dA-F.:]+)\.\d+ +ESTAB", await cli.run("show tcp brief numeric")
+    )
+    return [(local.lower(), int(port), peer.lower()) for local, port, peer in rows]
+
+
+async def hardware_errors(cli: Cli) -> Counter[str]:
+    """A router accepts a list that does not fit its hardware, and says so only in its log."""
+    text = await cli.show(f"show logging | include {_HARDWARE_ERRORS}")
+    return Counter(line.strip() for line in text.splitlines() if re.search(_HARDWARE_ERRORS, line))
+
+
+async def has_archive(cli: Cli) -> bool:
+    text = await cli.run("show archive")
+    return "archive file will be named" in text
+
+
+async def software(cli: Cli) -> str:
+    found = re.search(
+        r"(IOS[ -]XE|IOS)\b.*?Version ([^\s,]+)", await cli.show("show version | include Version")
+    )
+    return f"{found[1]} {found[2]}" if found else "an unknown IOS"
+
+
+def _show(each: ListId) -> str:
+    return f"show ip access-lists {each.name}" if each.family == 4 else f"show ipv6 access-list {each.name}"

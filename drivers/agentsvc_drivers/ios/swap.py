@@ -1,0 +1,94 @@
+"""Changing which lists are bound, under the router's revert timer."""
+
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+
+from agentsvc_drivers.errors import DeviceError, Overflow, Refused, Unreachable
+from agentsvc_drivers.ios import router
+from agentsvc_drivers.ios.cli import TIMER_MINUTES, Cli
+from agentsvc_policies.ios import output, planner
+from agentsvc_policies.ios.output import Slot
+
+_REVERT_SECONDS = TIMER_MINUTES * 60 + 20  # by then, a timer that we armed has run out and done its work
+_GIVE_UP_SECONDS = 600
+
+
+async def bindings_of(cli: Cli, slots: Mapping[Slot, object]) -> dict[Slot, str]:
+    found = await router.interfaces(cli, dict.fromkeys(slot.interface for slot in slots))
+    return output.parse_bindings("\n".join(found.values()))
+
+
+async def expect_bindings(cli: Cli, wanted: Mapping[Slot, str | None]) -> None:
+    found = await bindings_of(cli, wanted)
+    for slot, name in wanted.items():
+        if found.get(slot) != name:
+            where = f"{slot.interface} has {found.get(slot) or 'no list'} bound {slot.way}"
+            raise Refused(f"read-back failed: {where}, and should have {name or 'none'}")
+
+
+async def expect_no_hardware_error(cli: Cli, earlier: Counter[str]) -> None:
+    if new := await router.hardware_errors(cli) - earlier:
+        raise Overflow(f"the router could not program its hardware: {next(iter(new))}")
+
+
+class Swapper:
+    def __init__(self, log_in: Callable[[], Awaitable[Cli]]) -> None:
+        self._log_in = log_in
+        self._pending_since: float | None = None
+        self._cut_off: list[float] = []  # when swaps in a row have lost the connection
+
+    async def await_stray_timer(self, cli: Cli) -> None:
+        """After a new login, a running timer may be one that we left, about to undo what we see."""
+        if not await cli.timer_is_pending():
+            self._pending_since = None
+            return
+        self._pending_since = self._pending_since or time.monotonic()
+        if time.monotonic() < self._pending_since + _REVERT_SECONDS:
+            raise Unreachable("a revert timer is running on the router; waiting for it to end")
+
+    async def swap(
+        self, cli: Cli, wanted: dict[Slot, str | None], bound: Mapping[Slot, str], timed: bool
+    ) -> None:
+        """Bind, read back, and confirm over a new login. On any failure the old lists are bound again."""
+        if len(self._cut_off) >= 2 and time.monotonic() < self._cut_off[-1] + _GIVE_UP_SECONDS:
+            raise Refused("binding new lists has twice cut our connection; not trying again for ten minutes")
+        if timed and await cli.timer_is_pending():
+            raise Unreachable("somebody else's revert timer is running on the router; waiting for it to end")
+        errors = await router.hardware_errors(cli)
+        await expect_bindings(cli, {slot: bound.get(slot) for slot in wanted})
+        try:
+            await (cli.configure_timed if timed else cli.configure)(planner.binding(wanted, bound))
+            await expect_bindings(cli, wanted)
+            await expect_no_hardware_error(cli, errors)
+            await self._confirm_anew(timed)
+        except Refused:
+            await self._undo(cli, {slot: bound.get(slot) for slot in wanted}, timed)
+            raise
+        except Unreachable:
+            self._cut_off.append(time.monotonic())
+            raise
+        self._cut_off.clear()
+
+    async def _confirm_anew(self, timed: bool) -> None:
+        """The connection that we have may outlive a lock-out, so only a new one proves that there is none."""
+        try:
+            fresh = await self._log_in()
+        except DeviceError as error:
+            raise Refused(f"no new login works with the new lists bound: {error}") from None
+        try:
+            if timed:
+                await fresh.confirm()
+                if await fresh.timer_is_pending():
+                    raise Refused("the router did not stop its revert timer")
+        finally:
+            await fresh.close()
+
+    async def _undo(self, cli: Cli, before: dict[Slot, str | None], timed: bool) -> None:
+        """By hand, since the timer would also undo other people's changes. It remains the last resort."""
+        now = await bindings_of(cli, before)
+        if changed := {slot: name for slot, name in before.items() if now.get(slot) != name}:
+            await cli.undo(planner.binding(changed, now))
+            await expect_bindings(cli, before)
+        if timed and await cli.timer_is_pending():
+            await cli.confirm()
