@@ -8,7 +8,7 @@ from agentsvc.figures import Figures
 from agentsvc.wanted import Wanted
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Plan, Scope
-from agentsvc_drivers.errors import Refused, Unusable
+from agentsvc_drivers.errors import Overflow, Refused, Unusable
 from agentsvc_drivers.platforms import PLATFORMS
 from agentsvc_drivers.threads import compute
 
@@ -61,9 +61,9 @@ class Link:
                     await self.driver.verify(plan)
             except Vetoed:
                 raise
-            except Refused:
+            except Refused as error:
                 self.in_doubt = True
-                if looked:
+                if looked or isinstance(error, Overflow):
                     raise
             else:
                 self.entries, self.installed = plan.entries, self.installed or not plan.is_empty

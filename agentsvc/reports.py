@@ -148,7 +148,8 @@ class RuleReport(Report):
     """Its name, `(blocks-PRIORITY)` for the sets that blocks share, or `(exempt)`."""
     rule: str
     packets: int
-    bytes: int
+    bytes: int | None
+    """IOS counts only packets."""
 
 
 class TraceStep(Report):

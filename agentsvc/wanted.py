@@ -37,7 +37,7 @@ class Wanted:
 
     def review(self, policy: Policy) -> tuple[Policy, list[str]]:
         """The policy as this device would hold it, with notes. Raises InputError if it cannot."""
-        PLATFORMS[self._device.platform].check_policy(policy, self._device)
+        PLATFORMS[self._device.platform].check_policy(policy, self._device, self.facts)
         if policy.direction != "both" and (cause := self._never_seen()):
             raise invalid(cause, "direction")
         carved, spared = carve(policy, self._protected)

@@ -1,7 +1,8 @@
 # Shared by scripts/run and scripts/test. Everything here prints to standard error only.
 root=$(cd "$(dirname "$0")/.." && pwd)
 venv=$root/.venv
-PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
+unpacked=$venv/unpacked
+PATH=$PATH:$unpacked/usr/sbin:/usr/local/sbin:/usr/sbin:/sbin
 
 # Each program that the lab needs, with its package.
 lab_packages="ip:iproute2 nft:nftables iptables-restore:iptables ipset:ipset sshd:openssh-server
@@ -33,6 +34,15 @@ need_packages() {
     as_root sh -c 'mkdir -p /etc/ssh && touch /etc/ssh/sshd_not_to_be_run' ;;
   esac
   [ -z "$missing" ] || apt_install $missing
+}
+
+# Unpack a package into the virtual environment. Installing it would start daemons on this machine.
+need_unpacked() {
+  [ ! -e "$unpacked/$1.done" ] || return 0
+  say "unpacking the system package $1 into $unpacked"
+  mkdir -p "$unpacked"
+  (cd "$unpacked" && { apt-get download -qq "$1" 2>/dev/null || { as_root apt-get update -qq && apt-get download -qq "$1"; }; } &&
+    dpkg --extract "$1"_*.deb . && rm "$1"_*.deb && touch "$1.done") >&2
 }
 
 # Install the project, with the extras in $1, unless that has been done since its requirements changed.

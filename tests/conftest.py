@@ -1,24 +1,29 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from agentsvc.client import Client
 from agentsvc.server import Server
 from agentsvc_benchmarks.lab import DEVICES, Lab
+from agentsvc_benchmarks.router.settings import CHANGEABLE
 from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.inventory import read_inventory
+from tests.router.harness import session
 from tests.wire import Wire
 
 ROOT = Path(__file__).parent.parent
 TOKEN = "test-token"
 WIPE = "nft flush ruleset; for _ in 1 2 3 4 5; do ipset destroy 2>/dev/null && break; sleep 0.1; done"
 LINUX = [device for device in DEVICES if device.platform.startswith("linux")]
+ROUTERS = [device for device in DEVICES if device.profile]
 
 
 def eventually(condition, seconds=15):
@@ -80,7 +85,7 @@ class Site:
                 | ({"probes": own["probes"]} if settings.get("probes") is True else {})
             )
             devices[device.name] = {key: value for key, value in merged.items() if value is not None}
-        for name in ("key", "known_hosts"):
+        for name in ("key", "known_hosts", *(f"{d.name}.pem" for d in self.devices if d.profile)):
             if not (self.folder / name).exists():
                 (self.folder / name).write_bytes(self.lab.inventory.with_name(name).read_bytes())
         path = self.folder / "inventory.yaml"
@@ -102,7 +107,7 @@ class Site:
 
     def enforce(self, *rules, name="test", **fields):
         """Post a policy, and return the first device's result."""
-        reply = (self.api or self.start().api).apply({"name": name, "rules": list(rules), **fields})
+        reply = (self.api or self.start().api).apply({"name": name, "rules": list(rules), **fields}, wait=20)
         assert reply["deployment"]["status"] == "enforced", reply
         return reply["deployment"]["devices"][0]
 
@@ -117,6 +122,41 @@ class Site:
     def run(self, script, node=None):
         return self.lab.sandbox.run(node or self.name, script)
 
+    @contextmanager
+    def console(self):
+        """Somebody else's login to the router, which no list can cut off."""
+        with ExitStack() as stack:
+            with self.lab.entered(self.name):
+                console = stack.enter_context(session(SimpleNamespace(host="127.0.0.1", telnet_port=23)))
+            yield console
+
+    def ios(self, command):
+        with self.console() as console:
+            return console.run(command)
+
+    def configure(self, *lines):
+        with self.console() as console:
+            console.configure(*lines)
+
+    def misbehave(self, **settings):
+        for name, value in settings.items():
+            assert self.ios(f"emulator set {name} {value}") == ""
+
+    def reset_router(self):
+        with self.console() as console:
+            for name in set(CHANGEABLE) - {"cpu_interval_seconds"}:
+                console.run(f"emulator set {name}")
+            console.run("configure confirm")
+            lines = console.run("show running-config").splitlines()
+            kept = r"interface |(?= ip access-group| ipv6 traffic-filter|ip(v6)? access-list )"
+            undo = [
+                line if line.startswith("interface") else f"no {line}"
+                for line in lines
+                if re.match(kept, line)
+            ]
+            console.configure(*undo, "archive", "path flash:archive")
+            console.run("write memory")
+
     def cli(self, *arguments):
         return cli(*arguments, env=os.environ | {"AGENTSVC_URL": self.url, "AGENTSVC_TOKEN": TOKEN})
 
@@ -129,7 +169,7 @@ def open_site(lab, devices, folder):
         finally:
             site.stop()
             for device in devices:
-                lab.sandbox.run(device.name, WIPE)
+                site.reset_router() if device.profile else lab.sandbox.run(device.name, WIPE)
 
 
 @pytest.fixture(params=LINUX, ids=lambda device: device.platform)
@@ -142,6 +182,17 @@ def linux(request, lab, tmp_path):
 def site(request, lab, tmp_path):
     """Each platform in turn."""
     yield from open_site(lab, [request.param], tmp_path)
+
+
+@pytest.fixture(params=ROUTERS, ids=lambda device: device.profile)
+def router(request, lab, tmp_path):
+    """Each IOS profile in turn."""
+    yield from open_site(lab, [request.param], tmp_path)
+
+
+@pytest.fixture
+def xe(lab, tmp_path):
+    yield from open_site(lab, ROUTERS[1:], tmp_path)
 
 
 @pytest.fixture

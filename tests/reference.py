@@ -97,8 +97,10 @@ class Dice:
 
     PORTS = (22, 23, 53, 80, 443, 1000, 1500, 2000, 2001)
 
-    def __init__(self, random, actions=("permit", "deny", "deny", "reject"), masks=(4, 6)):
-        self.random, self.actions, self.masks = random, actions, masks
+    def __init__(
+        self, random, actions=("permit", "deny", "deny", "reject"), masks=(4, 6), sizes=(1, 1, 1, 2, 5, 25)
+    ):
+        self.random, self.actions, self.masks, self.sizes = random, actions, masks, sizes
 
     def host(self, family):
         number = self.random.randrange(256)
@@ -120,7 +122,7 @@ class Dice:
         )
 
     def addresses(self, families):
-        return [self.entry(f) for f in families for _ in range(self.random.choice([1, 1, 1, 2, 5, 25]))]
+        return [self.entry(f) for f in families for _ in range(self.random.choice(self.sizes))]
 
     def service(self, protocols):
         protocol, ports = self.random.choice(protocols), sorted(self.random.sample(self.PORTS, 2))

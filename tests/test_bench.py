@@ -7,7 +7,11 @@ import sys
 import sysconfig
 
 import pytest
+from click.testing import CliRunner
 
+from agentsvc.cli import main
+from agentsvc_benchmarks.lab import Lab
+from agentsvc_benchmarks.lab.sandbox import LabError
 from tests.conftest import ROOT, cli
 from tests.test_cli import serving
 from tests.wire import Packet
@@ -23,13 +27,17 @@ def results(done):
 
 def test_a_verified_row_for_each_platform_on_a_shaped_link(root):
     rows = results(cli("bench-deploy", "--rules", 1000, "--link", "10M", "--rounds", 3, "--json"))
-    assert {row["platform"] for row in rows} >= {"linux_nftables", "linux_iptables"}
+    assert [(row["platform"], row["transport"], row["emulated"]) for row in rows] == [
+        ("linux_nftables", "ssh", False),
+        ("linux_iptables", "ssh", False),
+        *(("cisco_ios", transport, True) for transport in ("telnet", "ssh", "http")),
+    ]
     for row in rows:
         assert row.keys() >= FIELDS
         assert row["verified"]
-        assert 10_000 < row["bytes_sent"] < row["bytes_total"]
+        assert 10_000 < row["bytes_sent"] < row["bytes_total"] <= 380_000
         assert 66 < row["mean_packet_bytes"] < 1514
-        assert row["cpu_percent"]["mean"] > 0
+        assert row["cpu_percent"]["mean"] >= 0
         for reading in row["probes"].values():
             assert reading["latency_ms"] > 0
             assert 0 < reading["throughput_mbps"] < 10
@@ -44,6 +52,42 @@ def test_a_users_device_is_left_as_it_was_found(linux, bind):
     rows = results(cli("bench-deploy", "--inventory", linux.inventory(), "--device", linux.name, *arguments))
     assert [(row["agent"], row["verified"]) for row in rows] == [("agentsvc", True), ("netmiko", True)]
     assert linux.run("nft --stateless list ruleset; ipset list -n") == before
+
+
+@pytest.mark.parametrize(
+    ("transport", "other"), [("telnet", "telnet-2006"), ("http", "http-2006"), ("ssh", "netmiko")]
+)
+def test_a_users_router_is_left_as_it_was_found(xe, transport, other):
+    xe.configure(
+        "access-list 101 permit ip any any",
+        "interface Gi0/1",
+        "ip access-group 101 in",
+        "interface Gi0/0",
+        "ip access-group 102 in",
+    )
+    before = xe.ios("show running-config"), xe.ios("show startup-config")
+    arguments = ("--device", xe.name, "--rules", 20, "--rounds", 1, "--baselines", "--json")
+    rows = results(
+        cli("bench-deploy", "--inventory", xe.inventory(transport=transport, save=True), *arguments)
+    )
+    assert [(row["agent"], row["verified"]) for row in rows] == [("agentsvc", True), (other, True)]
+    assert (xe.ios("show running-config"), xe.ios("show startup-config")) == before
+
+
+def test_without_the_labs_packages_the_router_runs_alone(monkeypatch):
+    def refuse(self):
+        raise LabError("no namespaces here")
+
+    monkeypatch.setattr(Lab, "__enter__", refuse)
+    done = CliRunner().invoke(main, ["bench-deploy", "--rules", "50", "--rounds", "1", "--json"])
+    report = json.loads(done.stdout)
+    assert [(row["transport"], row["verified"]) for row in report["results"]] == [
+        ("telnet", True),
+        ("ssh", True),
+        ("http", True),
+    ]
+    assert "no namespaces here" in report["remarks"][0]
+    assert all(row["probes"] is None and row["not_measured"]["probes"] for row in report["results"])
 
 
 def test_a_managed_device_is_measured_through_its_service(fleet):

@@ -182,14 +182,17 @@ def test_a_limit_holds_each_source_to_its_own_quota_and_follows_a_new_rate(linux
     [
         {"username": "lab", "password": "lab", "ssh_key": None, "sudo": True},
         {"transport": "local", "host": None, "username": None, "ssh_key": None, "known_hosts": None},
+        {"transport": "telnet", "username": "lab", "password": "lab", "ssh_key": None, "sudo": True},
     ],
-    ids=["password-and-sudo", "local"],
+    ids=["password-and-sudo", "local", "telnet"],
 )
 def test_other_ways_in(linux, login):
-    with linux.lab.entered(linux.name if "transport" in login else "service"):
+    with linux.lab.entered(linux.name if login.get("transport") == "local" else "service"):
         linux.start(**login)
         hosts = [f"192.0.{n // 100 + 2}.{n % 100 * 2 + 1}" for n in range(5000)]
         linux.enforce({"action": "deny", "source": hosts}, name="many")
+        linux.enforce({"action": "deny", "source": "any"}, name="everything", direction="both")
+        linux.start(**login).withdraw("everything")
         linux.enforce({"action": "deny", "source": "198.51.100.7"})
         assert linux.wire.passes(Packet(A, SERVER), Packet("198.51.100.7", SERVER)) == [False, False]
         linux.withdraw("many")

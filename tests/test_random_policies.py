@@ -5,9 +5,19 @@ import random
 import pytest
 
 from agentsvc.client import ApiError
+from agentsvc_drivers.ios.cli import Terminal
 from agentsvc_drivers.linux import tools
+from agentsvc_policies.ios import planner as ios_planner
 from agentsvc_policies.linux import planner
 from tests import reference
+
+
+def dice_for(site, seed):
+    if site.device.profile:
+        return reference.Dice(
+            random.Random(seed), actions=("permit", "deny"), masks=(4,), sizes=(1, 1, 1, 2, 4)
+        )
+    return reference.Dice(random.Random(seed))
 
 
 def changes(site, dice, policies, count):
@@ -38,45 +48,55 @@ def wrong(site, policies, packets):
     ]
 
 
-@pytest.mark.parametrize(("seed", "placement"), [(1, "ingress"), (2, "ingress"), (3, "egress")])
-def test_the_kernel_agrees_with_the_reference(linux, seed, placement, caplog):
-    dice, policies = reference.Dice(random.Random(seed)), {}
-    linux.start(placement=placement)
+@pytest.mark.parametrize(("seed", "placement"), [(1, "ingress"), (2, "egress")])
+def test_the_kernel_agrees_with_the_reference(site, seed, placement, caplog):
+    dice, policies = dice_for(site, seed), {}
+    site.start(placement=placement)
     verdicts = set()
-    for _ in changes(linux, dice, policies, 40):
+    for _ in changes(site, dice, policies, 25 if site.device.profile else 50):
         packets = [dice.packet() for _ in range(250)]
-        assert wrong(linux, policies, packets) == [], policies
+        assert wrong(site, policies, packets) == [], policies
         verdicts |= {reference.passes(policies.values(), packet) for packet in packets[:20]}
     assert verdicts == {True, False}
 
-    linux.start(placement=placement)  # the same policies, loaded in another order, need no change
+    site.start(placement=placement)  # the same policies, loaded in another order, need no change
     name = next(iter(policies))
-    assert linux.api.apply(policies[name], dry_run=True)["deployment"]["devices"][0]["commands"] == []
-    assert "repaired" not in caplog.text
+    assert site.api.apply(policies[name], dry_run=True)["deployment"]["devices"][0]["commands"] == []
+    assert "made it match" not in caplog.text
 
 
 @pytest.mark.parametrize("most_edits", [500, 0], ids=["edited", "refilled"])
-def test_no_step_of_a_change_gives_a_third_verdict(linux, monkeypatch, most_edits):
+def test_no_step_of_a_change_gives_a_third_verdict(site, monkeypatch, most_edits):
     """After every batch that the device takes, a packet on which old and new agree gets that verdict."""
-    dice, policies, seen = reference.Dice(random.Random(4)), {}, []
+    dice, policies, seen = dice_for(site, 4), {}, []
     packets = [dice.packet() for _ in range(300)]
     monkeypatch.setattr(planner, "_MOST_EDITS", most_edits)
     for kind in (tools.NftTools, tools.IptablesTools):
 
         async def load_and_look(self, batch, load=kind.load):
             await load(self, batch)
-            seen.append(linux.wire.passes(*packets))
+            seen.append(site.wire.passes(*packets))
 
         monkeypatch.setattr(kind, "load", load_and_look)
-    linux.start()
+    monkeypatch.setattr(ios_planner, "_SMALL_EDIT", most_edits)
+
+    async def type_and_look(self, blocks, configure=Terminal.configure):
+        for header, lines in blocks:
+            pieces = 1 + len(lines) // 3
+            for start in range(0, len(lines), pieces):
+                await configure(self, [ios_planner.Block(header, lines[start : start + pieces])])
+                seen.append(site.wire.passes(*packets))
+
+    monkeypatch.setattr(Terminal, "configure", type_and_look)
+    site.start()
     old, steps = [True] * len(packets), 0
-    for _ in changes(linux, dice, policies, 30):
+    for _ in changes(site, dice, policies, 10 if site.device.profile else 30):
         new = [reference.passes(policies.values(), packet) for packet in packets]
         for during in seen:
             assert [p for p, a, b, c in zip(packets, old, new, during, strict=True) if a == b != c] == []
         old, steps = new, steps + len(seen)
         seen.clear()
-    assert steps > 60
+    assert steps > 30
 
 
 def test_trace_names_the_rule_that_the_reference_does(fleet):

@@ -1,22 +1,22 @@
 """`agentsvc bench-deploy`"""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from agentsvc.cli.bench_table import print_results
 from agentsvc.cli.common import (
     FILE,
     BadInput,
-    before_and_after,
     connect,
     given,
     load_inventory,
     option,
     print_json,
-    print_table,
     service_options,
 )
 from agentsvc.cli.device import find_device
@@ -28,13 +28,29 @@ if TYPE_CHECKING:
     from agentsvc.client import Client
     from agentsvc_drivers.device import Device
 
+_USUAL = {"cisco_ios": ["telnet", "ssh", "http"]}
+_LAB_CPU = (
+    "On Linux, CPU covers this whole machine, the agent included. On the emulated router it covers the"
+    " emulator's process, and no figure says anything about a real router's speed."
+)
+
+
+class _Target(NamedTuple):
+    name: str
+    device: "Device"
+    emulated: bool = False
+    place: Callable[[], AbstractContextManager[None]] = nullcontext  # where its agents must run
+
 
 @click.command("bench-deploy")
 @option("--rules", type=click.IntRange(1, 199_999), default=1000, show_default=True)
 @option("--platform", help="Only this platform of the lab.")
-@option("--transport", help="Only this transport of the lab.")
+@option(
+    "--transport",
+    help="Only this transport of the lab, or `all`.  [default: ssh, and telnet and http on the router]",
+)
 @option("--link", help="Shape the lab's links to this rate, like 10M or 100M.  [default: unshaped]")
-@option("--baselines", is_flag=True, help="Also time stock netmiko on the same rules.")
+@option("--baselines", is_flag=True, help="Also time stock netmiko, and the two published agents.")
 @option(
     "--rounds",
     type=click.IntRange(1, 100),
@@ -54,70 +70,74 @@ def bench_deploy(rules: int, path: Path | None, name: str | None, as_json: bool,
     Example:
       agentsvc bench-deploy --rules 1000 --link 10M --baselines
     """
+    import asyncio
     from dataclasses import asdict
-    from functools import partial
 
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from agentsvc_benchmarks import deploy
-    from agentsvc_benchmarks.agents import Agent, Agentsvc
-    from agentsvc_benchmarks.netmiko_agent import Netmiko
+    from agentsvc_benchmarks import agents, deploy, router_baselines
 
-    hosts, rounds = (
-        deploy.random_hosts(rules, options["seed"]),
-        options["rounds"] or (9 if rules <= 10_000 else 3),
+    hosts = deploy.random_hosts(rules, options["seed"])
+    rounds = options["rounds"] or (9 if rules <= 10_000 else 3)
+    bound, rows, remarks = options["bind"] or not name, list[dict[str, Any]](), list[str]()
+    console, columns = Console(stderr=True), (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+    bar = Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2
     )
-    bound, rows = options["bind"] or not name, []
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
-    with ExitStack() as stack:
-        progress = stack.enter_context(
-            Progress(
-                *columns,
-                console=console,
-                transient=True,
-                disable=not console.is_terminal,
-                refresh_per_second=2,
-            )
+
+    def run(agent: agents.Agent, target: _Target) -> None:
+        bar.update(
+            task, description=f"{agent.name} on {target.device.platform} over {target.device.transport}"
         )
-        task = progress.add_task("setting up", total=None)
-        devices = _own_device(path, name, options) if name else stack.enter_context(_lab(options))
-        baselines = {
-            key: options["baselines"] and device.transport != "local" for key, device in devices.items()
-        }
-        progress.update(task, total=rounds * len(devices) + sum(baselines.values()))
-        for key, device in devices.items():
-            running = _service_that_manages(key, options) if name and bound else None
-            with ExitStack() as own:
-                client = running or own.enter_context(_own_service(key, device, bound, options["folder"]))
-                agents: list[Agent] = [Agentsvc(client, key, rounds, shared=bool(running))]
-                for agent in agents + ([Netmiko(device, bound)] if baselines[key] else []):
-                    progress.update(task, description=f"{agent.name} on {device.platform}")
-                    probe = partial(client.probe, key) if device.probes else None
-                    rows.append(
-                        asdict(deploy.measure(agent, device, hosts, probe, partial(progress.advance, task)))
-                    )
+        row = asyncio.run(deploy.measure(agent, target.device, hosts, partial(bar.advance, task)))
+        rows.append(asdict(row) | {"emulated": target.emulated})
+
+    with bar, ExitStack() as stack:
+        task = bar.add_task("setting up", total=None)
+        targets = [_own_device(path, name, options)] if name else stack.enter_context(_lab(options, remarks))
+        others = [
+            agents.baseline(target.device, bound) if options["baselines"] else None for target in targets
+        ]
+        bar.update(task, total=rounds * len(targets) + sum(map(bool, others)))
+        for target, other in zip(targets, others, strict=True):
+            with target.place():
+                running = _service_that_manages(name, options) if name and bound else None
+                own = _own_service(target.name, target.device, bound, options["folder"])
+                with nullcontext(running) if running else own as client:
+                    run(agents.Agentsvc(client, target.name, rounds, shared=bool(running)), target)
+                if other:
+                    run(other, target)
+    if not bound:
+        remarks.append("The list was loaded but not bound, so the probes did not meet it; see --bind.")
+    published = router_baselines.PUBLISHED if options["baselines"] else []
     if as_json:
-        print_json({"results": rows})
+        print_json({"results": rows, "published": published, "remarks": remarks})
     else:
-        _print_rows(rows, in_lab=not name, bound=bound)
+        print_results(rows, published, router_baselines.PUBLISHED_SETUP, remarks)
     if not all(row["verified"] for row in rows):
         raise SystemExit(1)
 
 
-def _own_device(path: Path | None, name: str, options: dict[str, Any]) -> dict[str, "Device"]:
+def _own_device(path: Path | None, name: str, options: dict[str, Any]) -> _Target:
     if not path:
         raise click.UsageError("--device needs --inventory")
     for lab_only in ("platform", "transport", "link"):
         if options[lab_only]:
             raise click.UsageError(f"--{lab_only} is for the lab, and cannot go with --device")
-    return {name: find_device(path, name)}
+    device = find_device(path, name)
+    if device.transport == "napalm":
+        raise BadInput(
+            "napalm saves every change, and a benchmark must not; give the device another transport"
+        )
+    return _Target(name, device.model_copy(update={"save": False}))
 
 
 @contextmanager
-def _lab(options: dict[str, Any]) -> Iterator[dict[str, "Device"]]:
-    from agentsvc_benchmarks.lab import DEVICES, Lab
+def _lab(options: dict[str, Any], remarks: list[str]) -> Iterator[list[_Target]]:
+    from agentsvc_benchmarks.lab import DEVICES, open_lab
+    from agentsvc_drivers.device import Device
+    from agentsvc_drivers.platforms import PLATFORMS, platform_named
 
     if given("path", environment=False):
         raise click.UsageError("--inventory needs --device")
@@ -125,15 +145,35 @@ def _lab(options: dict[str, Any]) -> Iterator[dict[str, "Device"]]:
         bits = parse_bit_rate(options["link"]) if options["link"] else None
         if bits is not None and not 10**6 <= bits <= 10**10:
             raise ValueError("must be from 1M to 10G")
-    chosen = [
-        d
-        for d in DEVICES
-        if options["platform"] in (None, d.platform) and options["transport"] in (None, "ssh")
-    ]
-    if not chosen:
-        raise BadInput(f"the lab has {' and '.join(d.platform for d in DEVICES)}, over ssh")
-    with Lab(chosen, bits) as lab, lab.entered():
-        yield load_inventory(lab.inventory).devices
+    with at("--platform"):
+        chosen = (
+            {options["platform"]: platform_named(options["platform"])} if options["platform"] else PLATFORMS
+        )
+    asked = options["transport"]
+    transports = {
+        name: [each for each in platform.transports if asked in (each, "all")]
+        if asked
+        else _USUAL.get(name, ["ssh"])
+        for name, platform in chosen.items()
+    }
+    devices = list(
+        {device.platform: device for device in DEVICES if transports.get(device.platform)}.values()
+    )
+    if not devices:
+        raise BadInput(f"--transport: {asked!r} is not a transport of {' or '.join(chosen)}")
+    with open_lab(devices, bits) as lab:
+        inventory = load_inventory(lab.inventory).devices
+        remarks.append(f"Of the lab, {lab.shortfall}." if lab.shortfall else _LAB_CPU)
+        yield [
+            _Target(
+                device.name,
+                Device.model_validate(dict(inventory[device.name]) | lab.changes_for(device, transport)),
+                bool(device.profile),
+                partial(lab.entered, device.name if transport == "local" else "service"),
+            )
+            for device in lab.devices
+            for transport in transports[device.platform]
+        ]
 
 
 def _service_that_manages(name: str, options: dict[str, Any]) -> "Client | None":
@@ -158,46 +198,8 @@ def _own_service(name: str, device: "Device", bound: bool, folder: Path) -> Iter
 
     scope, token = Scope(SCRATCH_NAME, bound), secrets.token_urlsafe()
     with scratch_list(device, scope), state.scratch_database(folder) as database:
-        server = Server(Inventory(devices={name: device}), database, token, scope)
+        server = Server(
+            Inventory(devices={name: device.model_copy(update={"probes": None})}), database, token, scope
+        )
         with server.in_background() as url:
             yield Client(url, token)
-
-
-def _print_rows(rows: list[dict[str, Any]], in_lab: bool, bound: bool) -> None:
-    def shown(value: Any, form: str) -> str | None:
-        return None if value is None else format(value, form)
-
-    def figures(row: dict[str, Any]) -> dict[str, str | None]:
-        cpu = row["cpu_percent"] or {}
-        return {
-            "Platform": row["platform"],
-            "Transport": row["transport"],
-            "Agent": row["agent"],
-            "Rules": f"{row['rules']:,}",
-            "Seconds": shown(row["seconds"], ",.3f"),
-            "Bytes\nsent": shown(row["bytes_sent"], ","),
-            "Bytes\nin all": shown(row["bytes_total"], ","),
-            "Mean\npacket": shown(row["mean_packet_bytes"], ",.0f"),
-            "CPU %\nidle > busy": " > ".join(shown(cpu.get(k), ".0f") or "-" for k in ("before", "mean")),
-            "Latency ms\nbefore > after": before_and_after(row["probes"], "latency_ms", ".3f"),
-            "Mbit/s\nbefore > after": before_and_after(row["probes"], "throughput_mbps", ",.0f"),
-            "Read\nback": "yes" if row["verified"] else "NO",
-        }
-
-    table = [figures(row) for row in rows]
-    headers = list(table[0])
-    for columns in (headers[:8], headers[:3] + headers[8:]):  # two tables fit a terminal of 100 columns
-        print_table(columns, ([row[header] for header in columns] for row in table))
-        click.echo()
-    for row in rows:
-        reasons = {"failed": row["error"]} if row["error"] else dict(row["not_measured"])
-        for when, reading in (row["probes"] or {}).items():
-            reasons |= {f"{figure} {when}": reason for figure, reason in reading["not_measured"].items()}
-        for what, reason in reasons.items():
-            click.echo(f"{row['agent']} on {row['platform']}: {what}: {reason}")
-    if in_lab:
-        click.echo(
-            "The lab's nodes share this machine's kernel, so CPU covers the agent as well as the device."
-        )
-    if not bound:
-        click.echo("The list was loaded but not bound, so the probes did not meet it; see --bind.")

@@ -19,7 +19,7 @@ device_options = together(
 
 @click.group()
 def device() -> None:
-    """Check a device, or pin its host key.
+    """Check a device, pin its key, or release it.
 
     \b
     Example:
@@ -59,7 +59,7 @@ def check(name: str, path: Path, as_json: bool) -> None:
 def trust(
     name: str, path: Path, as_json: bool, fingerprint: str | None, replace: bool, probe_host: bool
 ) -> None:
-    """Pin the SSH host key that a device presents now.
+    """Pin the SSH host key, or the HTTPS certificate, that a device presents now.
 
     \b
     Example:
@@ -67,18 +67,44 @@ def trust(
     """
     import asyncio
 
-    from agentsvc_drivers.transports import host_keys
+    from agentsvc_drivers import transports
 
     found = find_device(path, name)
     login = found.probe_host if probe_host else found
-    if not (login and login.host):
-        raise BadInput(f"{name} has no {'probe host' if probe_host else 'SSH host'} in {path}")
-    outcome = asyncio.run(host_keys.trust(login, fingerprint, replace))
+    if not (login and login.host) or (login is found and found.transport in ("telnet", "http")):
+        raise BadInput(f"{name} has no probe host" if probe_host else f"{found.transport} has no key to pin")
+    kind, digest, file, new_text, _ = asyncio.run(transports.trust(login, fingerprint, replace))
     if as_json:
-        print_json({"device": name, **outcome._asdict()})
+        print_json(
+            {"device": name, "kind": kind, "fingerprint": digest, "file": str(file), "added": bool(new_text)}
+        )
     else:
-        state = "now trusted" if outcome.added else "already trusted"
-        click.echo(f"{name}: {state}: {outcome.algorithm} {outcome.fingerprint} in {outcome.known_hosts}")
+        click.echo(f"{name}: {'now' if new_text else 'already'} trusted: {kind} {digest} in {file}")
+
+
+@device.command()
+@device_options
+@click.option("--bench", is_flag=True, help="Remove instead what a killed `bench-deploy` left behind.")
+def release(name: str, path: Path, as_json: bool, bench: bool) -> None:
+    """Take everything of agentsvc off a device, and bind any adopted list again.
+
+    First take the device out of a running service's inventory, or that will put its rules back.
+
+    \b
+    Example:
+      agentsvc device release edge-1
+    """
+    import asyncio
+
+    from agentsvc_benchmarks.deploy import SCRATCH_NAME
+    from agentsvc_drivers.checkup import release_device
+    from agentsvc_drivers.driver import Scope
+
+    asyncio.run(release_device(find_device(path, name), Scope(SCRATCH_NAME) if bench else Scope()))
+    if as_json:
+        print_json({"device": name, "released": True})
+    else:
+        click.echo(f"{name}: released")
 
 
 def find_device(path: Path, name: str) -> "Device":

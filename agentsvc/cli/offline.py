@@ -9,7 +9,7 @@ from agentsvc.cli.common import json_option, option, print_json, reading
 
 @click.command("compile")
 @click.argument("file", type=click.File("rb"))
-@option("--platform", required=True, help="linux_nftables or linux_iptables.")
+@option("--platform", required=True, help="cisco_ios, linux_nftables or linux_iptables.")
 @option(
     "--outside", multiple=True, help="An outside interface, for a policy with a direction; may be repeated."
 )
@@ -48,7 +48,7 @@ def compile_policy(
         policy = parse_policy(check_document(documents.load(raw), unnamed="policy"), protected=False)
         commands = target.compile(policy, device)
     notes = list(policy.notes)
-    if policy.direction != "both" and not outside:
+    if policy.direction != "both" and not outside and device.platform.startswith("linux"):
         notes.append("the outside interface is written as `outside`; name the real one with --outside")
     if as_json:
         print_json({"policy": policy.name, "platform": device.platform, "commands": commands, "notes": notes})

@@ -31,7 +31,7 @@ def serve(
     import logging
 
     from agentsvc import server
-    from agentsvc_benchmarks.lab import Lab
+    from agentsvc_benchmarks.lab import open_lab
     from agentsvc_drivers.driver import Scope
 
     if in_lab and given("path", environment=False):
@@ -50,7 +50,7 @@ def serve(
         started = {"url": server.url_of(listener), "state": str(folder)}
         lines = [f"agentsvc is listening on {started['url']}, with its state in {folder}"]
         if inventory is None:
-            lab = stack.enter_context(Lab(label=str(folder.resolve())))
+            lab = stack.enter_context(open_lab(label=str(folder.resolve())))
             stack.enter_context(lab.entered())
             inventory, started["inventory"] = load_inventory(lab.inventory), str(lab.inventory)
             lines += lab.describe()

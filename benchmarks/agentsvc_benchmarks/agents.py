@@ -1,11 +1,14 @@
 """The ways of deploying a list of denied hosts that `bench-deploy` times."""
 
+import asyncio
 import secrets
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 from pydantic_core import to_json
 
+from agentsvc_benchmarks import linux_baseline, router_baselines
+from agentsvc_drivers.device import Device
 from agentsvc_drivers.errors import Refused
 from agentsvc_drivers.transports.stream import Traffic
 
@@ -14,16 +17,24 @@ class Agent(Protocol):
     name: str
     rounds: int
 
-    def prepare(self, hosts: Sequence[str]) -> None:
+    async def prepare(self, hosts: Sequence[str]) -> None:
         """Log in and write the input. Not timed."""
 
-    def deploy(self) -> Traffic:
+    async def deploy(self) -> Traffic | None:
         """Timed. Raises DeviceError if the device refuses."""
 
-    def verify(self) -> bool: ...
+    async def verify(self) -> bool: ...
 
-    def clear(self) -> None:
+    async def clear(self) -> None:
         """Take the list away again. Not timed, and also called after a failure."""
+
+
+def baseline(device: Device, bind: bool) -> Agent | None:
+    """The other agent that uses this device's transport, if there is one."""
+    if device.platform == "cisco_ios":
+        kind = router_baselines.BY_TRANSPORT.get(device.transport)
+        return kind(device, bind) if kind else None
+    return linux_baseline.Netmiko(device, bind) if device.transport == "ssh" else None
 
 
 class Api(Protocol):
@@ -33,7 +44,7 @@ class Api(Protocol):
 
     def withdraw(self, name: str, /, **options: Any) -> dict[str, Any]: ...
 
-    def probe(self, device: str, /) -> dict[str, Any]: ...
+    def get(self, path: str, /) -> dict[str, Any]: ...
 
 
 class Agentsvc:
@@ -48,24 +59,32 @@ class Agentsvc:
         self._body = b""
         self._posted = self._enforced = False
 
-    def prepare(self, hosts: Sequence[str]) -> None:
+    async def prepare(self, hosts: Sequence[str]) -> None:
         rules = [{"action": "deny", "source": host} for host in hosts]
         rules += [] if self._shared else [{"action": "permit", "source": "any"}]
         self._body = to_json({"name": self._policy, "targets": self._device, "ttl": "1h", "rules": rules})
 
-    def deploy(self) -> Traffic:
+    async def deploy(self) -> Traffic | None:
         self._posted = True
-        [result] = self._api.apply(self._body, probe=False, wait=3600)["deployment"]["devices"]
+        reply = await asyncio.to_thread(self._api.apply, self._body, probe=False)
+        [result] = reply["deployment"]["devices"]
+        while result["status"] == "pending" and not result["error"]:  # a slow device, not a lost one
+            await asyncio.sleep(0.1)
+            [result] = (await asyncio.to_thread(self._api.get, f"/deployments/{reply['deployment']['id']}"))[
+                "devices"
+            ]
         self._enforced = result["status"] == "enforced"
-        self._posted = result["status"] != "failed"  # or else it has been rolled back
+        self._posted = reply["deployment"]["status"] != "failed"  # or else it has been rolled back
         if not self._enforced:
             raise Refused(result["error"] or result["status"])
-        return Traffic(**result["bytes"])
+        return Traffic(**result["bytes"]) if result["bytes"] else None
 
-    def verify(self) -> bool:
+    async def verify(self) -> bool:
         return self._enforced
 
-    def clear(self) -> None:
+    async def clear(self) -> None:
         if self._posted:
             self._posted = False
-            self._api.withdraw(self._policy, probe=False, wait=600 if self._enforced else 5)
+            await asyncio.to_thread(
+                self._api.withdraw, self._policy, probe=False, wait=600 if self._enforced else 5
+            )

@@ -8,126 +8,138 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import asdict
+from typing import TypeVar
 
 from agentsvc_benchmarks.agents import Agent
 from agentsvc_benchmarks.results import Row
-from agentsvc_drivers.cpu import CpuLoad, Ticks
+from agentsvc_drivers.checkup import release_device
+from agentsvc_drivers.cpu import CpuLoad, CpuSource, Ticks
 from agentsvc_drivers.device import Device
-from agentsvc_drivers.driver import Driver, Scope
+from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.errors import DeviceError, Refused
 from agentsvc_drivers.platforms import PLATFORMS
+from agentsvc_drivers.probes import Prober
 from agentsvc_drivers.transports.stream import Traffic
 from agentsvc_policies import addresses
 
 SCRATCH_NAME = "agentsvc_bench"
-_IDLE_SECONDS = 0.5
+_IDLE_SECONDS = 0.3
+
+T = TypeVar("T")
 
 
 def random_hosts(count: int, seed: int) -> list[str]:
     """From 240.0.0.0/4, so that they match no traffic; all even, so that none can be merged."""
-    return addresses.texts(4, (0xF0000000 + 2 * n for n in random.Random(seed).sample(range(1 << 27), count)))
+    numbers = random.Random(seed).sample(range(1 << 27), count)
+    return addresses.texts(4, (0xF0000000 + 2 * number for number in numbers))
 
 
 @contextmanager
 def scratch_list(device: Device, scope: Scope) -> Iterator[None]:
     """Show that the scope's name is unused on the device, and remove all that bears it afterwards."""
 
-    async def visit(work: Callable[[Driver[Any]], Awaitable[Any]]) -> Any:
+    async def is_used() -> bool:
         driver = PLATFORMS[device.platform].driver(device, scope)
-        await driver.connect()
         try:
-            return await work(driver)
+            await driver.connect()
+            await driver.facts()
+            return await driver.read(thorough=False)
         finally:
             await driver.close()
 
-    if asyncio.run(visit(lambda driver: driver.read(thorough=False))):
-        raise Refused(f"the device already has rules named {scope.name}; is another benchmark running?")
+    if asyncio.run(is_used()):
+        advice = "if no other benchmark is running, remove them with `agentsvc device release --bench`"
+        raise Refused(f"the device already has rules named {scope.name}; {advice}")
     try:
         yield
     finally:
-        asyncio.run(visit(lambda driver: driver.release()))
+        asyncio.run(release_device(device, scope))
 
 
-def measure(
-    agent: Agent,
-    device: Device,
-    hosts: Sequence[str],
-    probe: Callable[[], Any] | None,
-    step: Callable[[], None],
-) -> Row:
+async def measure(agent: Agent, device: Device, hosts: Sequence[str], step: Callable[[], None]) -> Row:
     """Deploy and clear the list `agent.rounds` times, and report the round of median time."""
     row = Row(device.platform, device.transport, agent.name, len(hosts))
-    rounds: list[tuple[float, Traffic]] = []
     try:
-        before = probe() if probe else None
-        with _cpu_meter(device) as meter:
-            for number in range(agent.rounds):
-                try:
-                    agent.prepare(hosts)
-                    with meter.running():
-                        start = time.perf_counter()
-                        traffic = agent.deploy()
-                        rounds.append((time.perf_counter() - start, traffic))
-                    row.verified = agent.verify() and (row.verified or number == 0)
-                    if probe and number == agent.rounds - 1:
-                        row.probes = {"before": before, "after": probe()}
-                finally:
-                    agent.clear()
-                step()
+        source = await PLATFORMS[device.platform].cpu(device)
+        try:
+            await _run_rounds(row, agent, device, hosts, _CpuMeter(source), step)
+        finally:
+            await source.close()
     except DeviceError as error:
         row.error, row.verified = str(error), False
-        return row
-    seconds, traffic = sorted(rounds)[len(rounds) // 2]
-    row.seconds, row.rounds_seconds = round(seconds, 5), [round(each, 5) for each, _ in rounds]
-    row.count(traffic)
-    row.cpu_percent = meter.load()
-    if row.cpu_percent.mean is None:
-        row.not_measured["cpu_percent.mean"] = (
-            "the rounds together were shorter than the device's CPU interval"
-        )
-    if not probe:
-        row.not_measured["probes"] = "the inventory has no probes for it"
     return row
 
 
+async def _run_rounds(
+    row: Row, agent: Agent, device: Device, hosts: Sequence[str], meter: "_CpuMeter", step: Callable[[], None]
+) -> None:
+    async def timed() -> tuple[float, Traffic | None]:
+        start = time.perf_counter()
+        traffic = await agent.deploy()
+        return time.perf_counter() - start, traffic
+
+    prober, rounds, verified = Prober(), [], []
+    before = await prober.measure(device) if device.probes else None
+    await meter.idle()
+    for number in range(agent.rounds):
+        try:
+            await agent.prepare(hosts)
+            rounds.append(await meter.during(timed()))
+            verified.append(await agent.verify())
+            if before and number == agent.rounds - 1:
+                row.probes = {"before": asdict(before), "after": asdict(await prober.measure(device))}
+        finally:
+            await agent.clear()
+        step()
+    seconds, traffic = sorted(rounds, key=lambda each: each[0])[len(rounds) // 2]
+    row.seconds, row.rounds_seconds = round(seconds, 5), [round(each, 5) for each, _ in rounds]
+    row.verified, row.cpu_percent = all(verified), meter.load()
+    row.count(traffic)
+    if row.cpu_percent.mean is None:
+        row.not_measured["cpu_percent.mean"] = "the deployment was too short for the device's CPU interval"
+    if not before:
+        row.not_measured["probes"] = "the inventory has no probes for it"
+
+
 class _CpuMeter:
-    """Adds up the device's counters over the rounds, since one round can be shorter than their interval."""
+    """Adds up the device's load over the rounds, since one round can be shorter than its interval."""
 
-    def __init__(self, read: Callable[[], Ticks], interval: float) -> None:
-        self._read, self._interval = read, interval
-        self._rounds: list[tuple[float, Ticks]] = []
-        start = read()
-        time.sleep(max(interval, _IDLE_SECONDS))
-        self._before = read().percent_since(start)
+    def __init__(self, source: CpuSource) -> None:
+        self._source = source
+        self._before: float | None = None
+        self._spans: list[tuple[float, Ticks]] = []
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        start, first = time.monotonic(), self._read()
-        yield
-        last = self._read()
-        self._rounds.append(
-            (time.monotonic() - start, Ticks(last.busy - first.busy, last.total - first.total))
-        )
+    async def idle(self) -> None:
+        await asyncio.sleep(self._source.lag)
+        start = await self._source.read()
+        await asyncio.sleep(max(self._source.interval, _IDLE_SECONDS))
+        self._before = (await self._source.read()).percent_since(start)
+
+    async def during(self, work: Awaitable[T]) -> T:
+        """A reading that trails is taken only once all that it covers lies within the work."""
+        source = self._source
+        last = None if source.lag else (time.monotonic(), await source.read())
+        task = asyncio.ensure_future(work)
+        try:
+            while not task.done():
+                await asyncio.wait([task], timeout=source.interval)
+                now = time.monotonic(), await source.read()
+                if last and not (source.lag and task.done()):
+                    self._spans.append(
+                        (now[0] - last[0], Ticks(*(a - b for a, b in zip(now[1], last[1], strict=True))))
+                    )
+                last = now
+        finally:
+            await asyncio.wait([task])
+        return task.result()
 
     def load(self) -> CpuLoad:
-        """The peak is that of the busiest round, where rounds are long enough to have a load of their own."""
-        zero = Ticks(0, 0)
-        if sum(seconds for seconds, _ in self._rounds) < self._interval:
+        zero, interval = Ticks(0, 0), self._source.interval
+        if sum(seconds for seconds, _ in self._spans) < interval:
             return CpuLoad(self._before)
-        total = Ticks(*map(sum, zip(*(ticks for _, ticks in self._rounds), strict=True)))
-        loads = [
-            ticks.percent_since(zero) or 0 for seconds, ticks in self._rounds if seconds >= self._interval
-        ]
-        peak = max(loads) if len(loads) == len(self._rounds) > 1 else None
-        return CpuLoad(self._before, total.percent_since(zero), peak, len(self._rounds))
-
-
-@contextmanager
-def _cpu_meter(device: Device) -> Iterator[_CpuMeter]:
-    with asyncio.Runner() as runner:
-        source = runner.run(PLATFORMS[device.platform].cpu(device))
-        try:
-            yield _CpuMeter(lambda: runner.run(source.read()), source.interval)
-        finally:
-            runner.run(source.close())
+        mean = Ticks(*map(sum, zip(*(ticks for _, ticks in self._spans), strict=True))).percent_since(zero)
+        whole = [ticks.percent_since(zero) or 0 for seconds, ticks in self._spans if seconds >= interval]
+        return CpuLoad(
+            self._before, mean, max(whole) if whole and max(whole) >= (mean or 0) else None, len(self._spans)
+        )

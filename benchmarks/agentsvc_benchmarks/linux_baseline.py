@@ -1,13 +1,14 @@
-"""Stock netmiko as a baseline: one command for each rule, through `send_config_set`."""
+"""Stock netmiko as a baseline on Linux: one command for each rule, through `send_config_set`."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from agentsvc_drivers.device import Device
-from agentsvc_drivers.errors import DeviceError, Refused, one_line
-from agentsvc_drivers.transports.stream import Traffic, tcp_traffic
+from agentsvc_drivers.errors import Refused
+from agentsvc_drivers.transports import netmiko_login
+from agentsvc_drivers.transports.stream import Traffic
 
 LIST = "agentsvc_netmiko"
 
@@ -56,57 +57,32 @@ class Netmiko:
         self._connection: Any = None
         self._hosts: Sequence[str] = ()
 
-    def prepare(self, hosts: Sequence[str]) -> None:
-        from netmiko import ConnectHandler
-
-        device = self._device
-        with _as_device_error():
-            self._connection = ConnectHandler(
-                device_type="linux",
-                host=device.host,
-                port=device.port or 22,
-                username=device.username,
-                password=device.password.get_secret_value() if device.password else None,
-                use_keys=not device.password or bool(device.ssh_key),
-                key_file=str(device.ssh_key) if device.ssh_key else None,
-                ssh_strict=True,
-                system_host_keys=device.known_hosts is None,
-                alt_host_keys=device.known_hosts is not None,
-                alt_key_file=str(device.known_hosts),
-            )
-            if not re.search("No such file|No chain|incompatible", self._send([self._commands.show])):
-                raise Refused(f"cannot show that the list {LIST} is unused")
+    async def prepare(self, hosts: Sequence[str]) -> None:
+        self._connection = await netmiko_login.call(
+            self._device, netmiko_login.connect, self._device, "linux"
+        )
+        if not re.search("No such file|No chain|incompatible", await self._send([self._commands.show])):
+            raise Refused(f"cannot show that the list {LIST} is unused")
         self._hosts = hosts
 
-    def deploy(self) -> Traffic:
-        commands, socket = self._commands, self._connection.remote_conn.get_transport().sock
+    async def deploy(self) -> Traffic:
+        commands, meter = self._commands, netmiko_login.meter(self._connection)
         lines = [*commands.create, *map(commands.deny.format, self._hosts), commands.permit]
-        before = tcp_traffic(socket)
-        self._send(lines + (commands.bind if self._bind else []))
-        return tcp_traffic(socket).since(before)
+        before = meter.read()
+        await self._send(lines + (commands.bind if self._bind else []))
+        return meter.read().since(before)
 
-    def verify(self) -> bool:
-        return re.findall(r"\b2[45]\d\.\d+\.\d+\.\d+", self._send([self._commands.show])) == list(self._hosts)
+    async def verify(self) -> bool:
+        listed = await self._send([self._commands.show])
+        return re.findall(r"\b2[45]\d\.\d+\.\d+\.\d+", listed) == list(self._hosts)
 
-    def clear(self) -> None:
+    async def clear(self) -> None:
         if self._hosts:
-            self._send(self._commands.remove)
+            await self._send(self._commands.remove)
         if self._connection:
-            self._connection.disconnect()
-        self._connection, self._hosts = None, ()
+            await netmiko_login.call(self._device, self._connection.disconnect)
 
-    def _send(self, lines: list[str]) -> str:
-        sudo = "sudo -n " if self._device.sudo else ""
-        with _as_device_error():
-            commands = [sudo + line for line in lines]
-            return str(self._connection.send_config_set(commands, enter_config_mode=False, read_timeout=120))
-
-
-@contextmanager
-def _as_device_error() -> Iterator[None]:
-    try:
-        yield
-    except DeviceError:
-        raise
-    except Exception as error:  # netmiko and paramiko have no common base for theirs
-        raise DeviceError(f"netmiko: {one_line(str(error))}") from None
+    async def _send(self, lines: list[str]) -> str:
+        commands = [f"sudo -n {line}" if self._device.sudo else line for line in lines]
+        send = partial(self._connection.send_config_set, commands, enter_config_mode=False, read_timeout=120)
+        return str(await netmiko_login.call(self._device, send))

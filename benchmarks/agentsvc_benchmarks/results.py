@@ -27,7 +27,12 @@ class Row:
     error: str | None = None
     not_measured: dict[str, str] = field(default_factory=dict)
 
-    def count(self, traffic: Traffic) -> None:
+    def count(self, traffic: Traffic | None) -> None:
+        if traffic is None:
+            self.not_measured["bytes_total"] = (
+                "this transport opens connections whose bytes cannot be counted"
+            )
+            return
         self.bytes_sent = traffic.sent
         self.bytes_total = traffic.sent + traffic.received + traffic.packets * _HEADER_BYTES
         if traffic.packets:

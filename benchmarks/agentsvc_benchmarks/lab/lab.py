@@ -5,16 +5,16 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from agentsvc_benchmarks.lab import topology
+from agentsvc_benchmarks.lab import routers, topology
 from agentsvc_benchmarks.lab.sandbox import PATH, LabError, Sandbox
-from agentsvc_benchmarks.lab.topology import PROBE_HOST, LabDevice
+from agentsvc_benchmarks.lab.topology import DEVICES, PROBE_HOST, LabDevice
 
-DEVICES = (LabDevice("fw-nft", "linux_nftables", 1), LabDevice("fw-ipt", "linux_iptables", 2))
 PROGRAMS = {  # each with its Debian package
     "ip": "iproute2",
     "nft": "nftables",
@@ -41,6 +41,14 @@ _FILES = {
         "PrintMotd no\nPrintLastLog no\nMaxStartups 200\n"
     ),
     "www/index.html": "agentsvc lab\n",
+    "inetd.py": (
+        "import socket, subprocess, sys\n"
+        "listener = socket.create_server(('', 23))\n"
+        "while connection := listener.accept()[0]:\n"
+        "    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)\n"
+        "    subprocess.Popen(sys.argv[1:], stdin=connection, stdout=connection, stderr=connection)\n"
+        "    connection.close()\n"
+    ),
     "web.py": (
         "import http.server as web, socket, socketserver\n"
         "class Server(socketserver.ThreadingTCPServer):\n"
@@ -51,9 +59,10 @@ _FILES = {
 
 
 class Lab:
-    """Root logs in to every device with a key. So does `lab`, who also has the password `lab`, and sudo."""
+    """Root and `lab` log in to the Linux devices with a key. `lab` also has the password `lab`, and sudo."""
 
     sandbox: Sandbox
+    shortfall = None
 
     def __init__(
         self, devices: Sequence[LabDevice] = DEVICES, link_bits: int | None = None, label: str = ""
@@ -71,7 +80,8 @@ class Lab:
 
     def describe(self) -> list[str]:
         paths = (
-            f"  outside {d.address('outside')} -- {d.name} ({d.platform}) -- inside {d.address('inside')}"
+            f"  outside {d.address('outside')} -- {d.name} ({d.platform}{', emulated' * bool(d.profile)})"
+            f" -- inside {d.address('inside')}"
             for d in self.devices
         )
         return ["The lab's paths:", *paths, f"Its inventory is {self.inventory}"]
@@ -85,15 +95,47 @@ class Lab:
             self.sandbox = stack.enter_context(Sandbox.create(self._label))
             self._write_files()
             self.sandbox.run(None, "\n".join(topology.network_script(self.devices, self._link_bits)))
+            waits = [stack.enter_context(self._starting_router(d)) for d in self.devices if d.profile]
             self._start_servers()
+            for ready in waits:
+                ready()
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def start_sshd(self, node: str) -> None:
-        self.sandbox.run(node, f"{shutil.which('sshd', path=PATH)} -f {_HOME}/sshd_config")
+    def changes_for(self, device: LabDevice, transport: str) -> dict[str, Any]:
+        """What to change in the device's inventory entry, to reach it another way. None removes a key."""
+        if device.profile:
+            return {"transport": transport, "save": transport == "napalm"}
+        if transport == "telnet":
+            if not shutil.which("telnetd", path=PATH):
+                raise LabError(
+                    "the lab's Linux devices take Telnet only with telnetd, from inetutils-telnetd"
+                )
+            return {
+                "transport": transport,
+                "username": "lab",
+                "password": "lab",
+                "ssh_key": None,
+                "sudo": True,
+            }
+        return {"transport": transport} | ({"host": None, "probes": None} if transport == "local" else {})
+
+    def _starting_router(self, device: LabDevice) -> AbstractContextManager[Callable[[], object]]:
+        return routers.starting(
+            device,
+            partial(self.sandbox.command, device.name),
+            host="0.0.0.0",
+            telnet_port=23,
+            ssh_port=22,
+            http_port=80,
+            https_port=443,
+            host_key=f"{_HOME}/host_key",
+            cert_file=f"{_HOME}/{device.name}.pem",
+            interfaces=routers.INTERFACES,
+        )
 
     def _write_files(self) -> None:
         inventory = {"devices": {device.name: self._settings(device) for device in self.devices}}
@@ -115,14 +157,17 @@ class Lab:
         )
 
     def _start_servers(self) -> None:
-        for node in ("outside", *(device.name for device in self.devices)):
-            self.start_sshd(node)
+        for node in ("outside", *(device.name for device in self.devices if not device.profile)):
+            self.sandbox.run(node, f"{shutil.which('sshd', path=PATH)} -f {_HOME}/sshd_config")
         quietly = "</dev/null >/dev/null 2>&1 &"
         python = os.path.realpath(sys.executable)
         self.sandbox.run(
             "inside",
             f"cd {_HOME}/www; setsid iperf3 --server {quietly} setsid '{python}' -I ../web.py {quietly}",
         )
+        for device in self.devices:
+            if not device.profile and (telnetd := shutil.which("telnetd", path=PATH)):
+                self.sandbox.run(device.name, f"setsid '{python}' -I {_HOME}/inetd.py '{telnetd}' {quietly}")
         deadline = time.monotonic() + 10
         with self.entered("inside"):
             while not (_is_listening(80) and _is_listening(5201)):
@@ -133,13 +178,17 @@ class Lab:
     @staticmethod
     def _settings(device: LabDevice) -> dict[str, Any]:
         login = {"username": "root", "ssh_key": "key", "known_hosts": "known_hosts"}
+        router = routers.SETTINGS | {"known_hosts": "known_hosts", "certificate": f"{device.name}.pem"}
         return {
             "platform": device.platform,
-            "transport": "ssh",
+            "transport": device.transport,
             "host": device.management,
-            **login,
+            **(
+                router
+                if device.profile
+                else login | {"interfaces": {"outside": ["outside"], "inside": ["inside"]}}
+            ),
             "groups": ["lab"],
-            "interfaces": {"outside": ["outside"], "inside": ["inside"]},
             "probes": {
                 "target": device.address("inside"),
                 "latency": {"port": 80},

@@ -18,6 +18,8 @@ class LabDevice(NamedTuple):
     name: str
     platform: str
     number: int
+    transport: str = "ssh"
+    profile: Literal["ios15", "iosxe17"] | None = None  # of an emulated router
 
     @property
     def management(self) -> str:
@@ -29,6 +31,14 @@ class LabDevice(NamedTuple):
             return f"198.{18 if side == 'outside' else 19}.{self.number}.{host}"
         subnet = (0x1000 if side == "outside" else 0x2000) + self.number
         return f"2001:2:0:{subnet:x}::{host:x}"
+
+
+DEVICES = (
+    LabDevice("fw-nft", "linux_nftables", 1),
+    LabDevice("fw-ipt", "linux_iptables", 2),
+    LabDevice("rt-ios", "cisco_ios", 3, "telnet", "ios15"),
+    LabDevice("rt-xe", "cisco_ios", 4, "ssh", "iosxe17"),
+)
 
 
 def network_script(devices: Sequence[LabDevice], link_bits: int | None) -> Iterator[str]:
