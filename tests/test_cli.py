@@ -62,7 +62,8 @@ def test_the_openapi_spec_is_current_and_its_examples_are_valid():
 
 
 def test_the_example_inventory_is_valid(tmp_path, monkeypatch):
-    monkeypatch.setenv("GATEWAY_PASSWORD", "x")
+    for name in ("GATEWAY_PASSWORD", "EDGE_PASSWORD", "EDGE_ENABLE"):
+        monkeypatch.setenv(name, "x")
     (tmp_path / "keys").mkdir()
     (tmp_path / "keys" / "web-1").touch()
     inventory = read_inventory(Path(shutil.copy(EXAMPLES / "inventory.yaml", tmp_path)))

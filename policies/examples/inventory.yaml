@@ -10,6 +10,17 @@ devices:
     sudo: true
     groups: [servers]
     interfaces: {outside: [eth0]}
+  edge-1:
+    platform: cisco_ios
+    transport: ssh
+    host: 198.51.100.3
+    username: agent
+    password: ${EDGE_PASSWORD}
+    enable_password: ${EDGE_ENABLE}
+    known_hosts: known_hosts
+    groups: [edge]
+    interfaces: {outside: [GigabitEthernet0/0], inside: [GigabitEthernet0/1]}
+    adopt: true                        # keep the lists that are already bound, below all policies
   gateway-1:
     platform: linux_iptables
     transport: ssh
