@@ -87,10 +87,11 @@ class Lab:
         return ["The lab's paths:", *paths, f"Its inventory is {self.inventory}"]
 
     def __enter__(self) -> Self:
-        if missing := sorted({p for program, p in PROGRAMS.items() if not shutil.which(program, path=PATH)}):
-            raise LabError(f"the lab needs more packages: apt-get install {' '.join(missing)}")
-        if os.geteuid():
-            raise LabError("the lab makes network namespaces, which needs root")
+        needs = ["root"] if os.geteuid() else []
+        if missing := {package for name, package in PROGRAMS.items() if not shutil.which(name, path=PATH)}:
+            needs.append(f"the packages {' '.join(sorted(missing))}")
+        if needs:
+            raise LabError(f"the full lab needs {' and '.join(needs)}")
         with ExitStack() as stack:
             self.sandbox = stack.enter_context(Sandbox.create(self._label))
             self._write_files()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from agentsvc_drivers.device import Device
@@ -48,9 +49,12 @@ def meter(connection: Any) -> TcpMeter:
 
 
 async def call(device: Device, function: Callable[..., T], *arguments: Any) -> T:
-    """Run a blocking call in a thread, and say in one line why it failed."""
+    """Run a blocking call in a thread of its own, so that it holds up no other, and explain a failure."""
+    thread = ThreadPoolExecutor(1, "netmiko")
+    done = asyncio.get_running_loop().run_in_executor(thread, function, *arguments)
+    thread.shutdown(wait=False)
     try:
-        return await asyncio.to_thread(function, *arguments)
+        return await done
     except DeviceError:
         raise
     except Exception as error:  # netmiko, napalm and paramiko have no common base for theirs
