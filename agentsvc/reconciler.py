@@ -111,7 +111,7 @@ class Reconciler:
             transport=self.device.transport,
             groups=list(self.device.groups),
             reachable=self._connected.is_set(),
-            error=self._error or self.wanted.unknown_interface(),
+            error=self._error or self._link.driver.trouble or self.wanted.unknown_interface(),
             software=self.wanted.facts.software if self.wanted.facts else None,
             policies=len(self.wanted.taken),
             pending=len(self._backlog.waiting) + len(self._backlog.taken),

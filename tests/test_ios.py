@@ -7,7 +7,7 @@ import pytest
 
 from agentsvc.client import ApiError
 from agentsvc_drivers.errors import Unreachable
-from agentsvc_drivers.ios import swap
+from agentsvc_drivers.ios import driver, swap
 from agentsvc_drivers.ios.platform import Ios
 from tests.conftest import cli, eventually
 from tests.wire import Packet
@@ -73,7 +73,7 @@ def test_each_transport_swaps_edits_and_withdraws(router, transport):
     result = router.enforce(DENY_B)
     assert (result["added"], result["removed"]) == (1, len(sources))
     assert router.wire.passes(*packets) == [True, False, True]
-    router.withdraw()
+    assert router.cli("withdraw", "test").returncode == 0
     assert router.wire.passes(*packets) == [True] * 3
     assert not timer_is_pending(router)
 
@@ -257,6 +257,59 @@ def test_a_hardware_error_in_the_log_fails_the_deployment(xe, count):
     assert "%ACL_ERRMSG-4-UNLOADED" in deployment["devices"][0]["error"]
     assert xe.wire.passes(FROM_A, FROM_B, Packet(HOSTS[0], SERVER)) == [False, True, True]
     assert not timer_is_pending(xe)
+
+
+def test_an_overflow_is_remembered_across_a_cut_connection_and_not_repeated(xe):
+    xe.enforce({"action": "deny", "source": HOSTS[:20]}, name="many")
+    xe.misbehave(tcam_entries=xe.state()["entries"], cut_after=5)
+    assert post(xe, DENY_A)["status"] == "partial"
+    assert xe.wire.passes(FROM_B) == [True]
+    logged = xe.ios("show logging | include UNLOADED")
+    assert "overflowed" in post(xe, DENY_B, name="next")["devices"][0]["error"]
+    assert xe.ios("show logging | include UNLOADED") == logged
+
+
+def test_an_adopted_list_that_is_deleted_or_outgrows_the_hardware_opens_nothing(xe, monkeypatch):
+    monkeypatch.setattr(Ios, "check_seconds", 0.1)
+    packets = [Packet(B, SERVER, port=23), FROM_B]
+    xe.configure(*THEIRS, *BIND_THEIRS)
+    xe.start(adopt=True).enforce(DENY_A)
+    xe.misbehave(tcam_entries=xe.state()["entries"])
+    xe.configure(THEIRS[0], "permit tcp any any eq 22")
+    eventually(lambda: "overflowed" in (xe.state()["error"] or ""))
+    assert xe.wire.passes(*packets) == [False, True]
+    xe.misbehave(tcam_entries=0)
+    xe.start(adopt=True).enforce(DENY_A)
+    xe.configure(f"no {THEIRS[0]}")
+    eventually(lambda: "THEIR-LIST is gone" in (xe.state()["error"] or ""))
+    assert xe.wire.passes(*packets) == [False, True]
+    assert "empty or missing" in post(xe.start(adopt=True), DENY_B)["devices"][0]["error"]
+    assert xe.wire.passes(*packets) == [False, True]
+
+
+def test_a_long_list_shows_a_stray_permit_and_an_edit_that_somebody_elses_timer_undid(xe, monkeypatch):
+    xe.enforce(MANY, name="many")
+    xe.configure("ip access-list extended agentsvc-1", f"1 permit tcp host {A} any")
+    xe.enforce(DENY_A)
+    assert xe.wire.passes(FROM_A) == [False]
+    monkeypatch.setattr(Ios, "check_seconds", 0.2)
+    monkeypatch.setattr(Ios, "most_entries_checked", 0)
+    monkeypatch.setattr(driver, "_CHECKS_A_FULL_READ", 10**6)
+    xe.start().enforce(DENY_A)
+    with xe.console() as console:
+        console.run("configure terminal revert timer 30")
+    xe.enforce(DENY_B, name="b")
+    xe.ios("configure revert now")
+    eventually(lambda: xe.state()["drift_repaired_at"])
+    assert xe.wire.passes(FROM_B) == [False]
+
+
+def test_http_with_a_connection_for_each_request(xe, caplog):
+    xe.misbehave(http_requests=1)
+    xe.start(transport="http").enforce(DENY_A)
+    eventually(lambda: xe.state()["cpu_percent"] is not None)
+    assert xe.cli("block", B).returncode == 0
+    assert "internal error" not in caplog.text
 
 
 def test_a_swap_is_undone_if_no_new_login_works(xe, monkeypatch):

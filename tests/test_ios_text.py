@@ -58,6 +58,20 @@ def test_recorded_cpu_loads(name, load):
     assert output.parse_cpu(recording(f"show_processes_cpu{name}.txt")) == load
 
 
+@pytest.mark.parametrize(
+    ("line", "copied"),
+    [
+        ("10 permit ip any any log (tag = mine) (3 matches)", True),
+        ("   permit ip host 192.0.2.1 any (time left 59)", False),
+        ("10 Dynamic visitors permit ip any any", False),
+        ("10 something new", False),
+    ],
+)
+def test_lines_that_cannot_be_adopted_are_noticed(line, copied):
+    [found] = output.parse_lists(f"Extended IP access list A\n    {line}\n")
+    assert (found.uncopyable is None) == copied
+
+
 def test_recorded_bindings():
     assert output.parse_bindings(recording("show_running-config__iosxe16.4.txt")) == {
         Slot("GigabitEthernet2", 4, "in"): "CONNECTIVITY_TEST_IN",

@@ -168,6 +168,7 @@ def _figures(result: Json) -> str:
     figures = [f"+{result['added']:,} -{result['removed']:,}"]
     if result["timing_ms"]:
         figures.append(f"{result['timing_ms']['total']:,.1f} ms")
+    if result["bytes"]:
         figures.append(f"{result['bytes']['sent']:,} bytes sent")
     if (mean := (result["cpu_percent"] or {}).get("mean")) is not None:
         figures.append(f"CPU {mean:.0f}%")

@@ -84,9 +84,13 @@ class Dialogue:
             raise LoginRefused(f"{self._login.where} {cause}")
 
     async def ask(
-        self, command: str, answer: Callable[[str], str | None] | None = None, patience: float = 0
+        self,
+        command: str,
+        answer: Callable[[str], str | None] | None = None,
+        patience: float = 0,
+        quiet: bool = True,
     ) -> str:
-        """Run one command, turning pages and taking the default of any question."""
+        """Run one command, turning pages and taking the default of any question. `quiet` drops syslog."""
         await self._send([command])
         parts: list[str] = []
         while not (end := self._prompts.search(self._text)):
@@ -107,7 +111,7 @@ class Dialogue:
             self._text[end.end() :],
         )
         text = _PAGER_ERASURE.sub("", text) if "\x08" in text else text
-        return (f"{text}\n" if "logging" in command else _quiet(f"{text}\n")).partition("\n")[2]
+        return (_quiet(f"{text}\n") if quiet else f"{text}\n").partition("\n")[2]
 
     async def type(self, lines: Sequence[str], window: int) -> list[str]:
         """Send lines that should print nothing, at most `window` ahead of their prompts.

@@ -55,6 +55,11 @@ class Driver(ABC, Generic[PlanT]):
     The methods that are not `async` only compute, and may run in a thread. No two calls overlap.
     """
 
+    @property
+    def trouble(self) -> str | None:
+        """Something wrong with the device that no plan can mend."""
+        return None
+
     @abstractmethod
     async def connect(self) -> None:
         """Log in and check the prerequisites. Changes nothing."""

@@ -19,6 +19,8 @@ _ERROR = re.compile(r"^\s*(% ?(?![A-Z\d_-]+-\d-)\w.*|Command authorization faile
 
 
 class Cli(ABC):
+    has_armed = False  # the revert timer that is running, if any, is ours
+
     @classmethod
     @abstractmethod
     async def open(cls, device: Device) -> Self:
@@ -39,9 +41,9 @@ class Cli(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    async def show(self, command: str) -> str:
+    async def show(self, command: str, is_log: bool = False) -> str:
         """Output that is not an error. An error is never taken for an empty list."""
-        output = await self.run(command)
+        output = await (self._read_log if is_log else self.run)(command)
         if error := error_in(output):
             raise refusal(command, error)
         return output
@@ -49,6 +51,7 @@ class Cli(ABC):
     async def configure_timed(self, blocks: Sequence[Block]) -> None:
         """Arm the router's revert timer, and configure."""
         await self._arm()
+        self.has_armed = True
         if not await self.timer_is_pending():
             raise Refused("the router did not arm its revert timer")
         await self.configure(blocks)
@@ -63,6 +66,9 @@ class Cli(ABC):
     async def timer_is_pending(self) -> bool:
         output = await self.run("show archive config rollback timer")
         return bool(output.strip()) and not error_in(output) and "not enabled" not in output
+
+    async def _read_log(self, command: str) -> str:
+        return await self.run(command)
 
     async def _arm(self) -> None:
         await self.show(ARM_TIMER)
@@ -113,6 +119,9 @@ class Terminal(Cli):
 
     async def close(self) -> None:
         await self._dialogue.stream.close()
+
+    async def _read_log(self, command: str) -> str:
+        return await self._dialogue.ask(command, patience=SLOW_COMMAND_SECONDS, quiet=False)
 
     async def _arm(self) -> None:
         await self._enter(ARM_TIMER)

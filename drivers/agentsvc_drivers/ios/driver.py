@@ -2,14 +2,14 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Driver, Facts, RuleHits, Scope
-from agentsvc_drivers.errors import Refused, Unreachable, Unusable, one_line
+from agentsvc_drivers.errors import Overflow, Refused, Unreachable, Unusable, one_line
 from agentsvc_drivers.ios import router, swap
 from agentsvc_drivers.ios.cli import Cli
+from agentsvc_drivers.ios.hardware import HardwareWatch
 from agentsvc_drivers.own_connection import own_connection
 from agentsvc_drivers.transports.stream import Traffic
 from agentsvc_policies.addresses import FAMILIES, Family
@@ -19,6 +19,10 @@ from agentsvc_policies.ios.layout import ADOPTED, REST, Layout
 from agentsvc_policies.ios.output import Slot, Way
 from agentsvc_policies.ios.planner import Held, ListId, Plan, Site
 from agentsvc_policies.model import Direction, Policy
+
+_NO_TIMER = "it has no `archive`, so no revert timer guards a swap of lists"
+_NO_LOG = "it has no `logging buffered`, so a hardware overflow would go unseen"
+_CHECKS_A_FULL_READ = 10  # however long the lists are
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +47,16 @@ class IosDriver(Driver[Plan]):
     ) -> None:
         self._device, self._bound, self._log_in = device, scope.bound, log_in
         self._site = Site(scope.name, {}, device.adopt, capacity)
-        self._layout, self._held, self._swapper = Layout(), Held(), swap.Swapper(log_in)
+        self._layout, self._held, self._hardware = Layout(), Held(), HardwareWatch()
+        self._swapper = swap.Swapper(log_in, self._hardware)
         self._session: Cli | None = None
         self._unsettled: set[Family] = set(FAMILIES)
         self._surveyed = self._has_timer = self._unsaved = False
         self._software = ""
-        self._hardware_errors: Counter[str] = Counter()
+        self._cautions: list[str] = []
+        self._lost_original: str | None = None
+        self._under_timer = False  # somebody else's, whose revert would also undo our edits
+        self._checks = 0
         self._facts: Facts | None = None
 
     @property
@@ -64,7 +72,8 @@ class IosDriver(Driver[Plan]):
                 await router.software(self._cli),
                 await router.has_archive(self._cli),
             )
-            self._hardware_errors = await router.hardware_errors(self._cli)
+            self._cautions = [] if self._has_timer else [_NO_TIMER]
+            self._cautions += [] if await router.has_log(self._cli) else [_NO_LOG]
             if self._has_timer:
                 await self._swapper.await_stray_timer(self._cli)
         except Refused as error:
@@ -74,6 +83,14 @@ class IosDriver(Driver[Plan]):
         session, self._session = self._session, None
         if session:
             await session.close()
+
+    @property
+    def trouble(self) -> str | None:
+        gone = (
+            self._lost_original
+            and f"the adopted list {self._lost_original} is gone; its last copy still holds"
+        )
+        return gone or self._hardware.trouble(sum(map(len, self._held.lists.values())))
 
     def traffic(self) -> Traffic | None:
         return self._session.traffic() if self._session else None
@@ -91,14 +108,14 @@ class IosDriver(Driver[Plan]):
         self._layout.dhcp_addresses = tuple(a for a in addresses if ":" not in a) if uses_dhcp else None
         earlier = self._facts.connection if self._facts else None
         connection = await own_connection(self._device, await router.tcp_peers(cli), earlier)
-        cautions = (
-            () if self._has_timer else ("it has no `archive`, so no revert timer guards a swap of lists",)
-        )
-        self._facts = Facts(addresses, frozenset(found), connection, self._software, cautions)
+        self._facts = Facts(addresses, frozenset(found), connection, self._software, tuple(self._cautions))
         return self._facts
 
     async def read(self, thorough: bool) -> bool:
-        cli, site, known = self._cli, self._site, {} if thorough else self._held.lists
+        cli, site, self._checks = self._cli, self._site, self._checks + 1
+        thorough = thorough or self._under_timer or self._checks % _CHECKS_A_FULL_READ == 0
+        self._under_timer = self._under_timer and await cli.timer_is_pending()
+        known = {} if thorough else self._held.lists
         names = set(self._held.lists)
         if self._surveyed:
             bindings = await swap.bindings_of(
@@ -117,14 +134,10 @@ class IosDriver(Driver[Plan]):
         in_use = {ListId(slot.family, name) for slot, name in held.bindings.items()}
         for each in sorted(names | {each for each in in_use if site.is_ours(each.name)}):
             held.lists[each] = (known.get(each) or await router.numbered(cli, each)) if each in in_use else {}
-        for slot, name in held.bindings.items():
-            original = ListId(slot.family, site.original(name) or "")
-            if original.name and original not in held.originals and (site.adopt or site.is_ours(name)):
-                held.originals[original] = [
-                    entry.text for entry in (await router.access_list(cli, original)).entries
-                ]
+        await self._read_originals(held)
         self._held, self._surveyed, self._unsettled = held, True, set(FAMILIES)
-        await self._look_after()
+        await self._hardware.check(cli)
+        await self._save()
         return bool(held.lists)
 
     def put(self, name: str, policy: Policy | None) -> None:
@@ -140,6 +153,7 @@ class IosDriver(Driver[Plan]):
         return [line for block in plan.blocks(self._held) if block.lines for line in block.script()]
 
     async def push(self, plan: Plan) -> None:
+        self._hardware.admit(plan)
         cli, self._surveyed = self._cli, plan.is_empty
         self._unsaved |= self._device.save and self._bound and not plan.is_empty
         await self._configure(planner.removal(plan.leftovers))
@@ -164,15 +178,11 @@ class IosDriver(Driver[Plan]):
             - plan.edits.keys()
         ):
             entries = held.lists[each]
-            await router.expect(
-                cli, each, entries, None if len(entries) <= 1000 else {min(entries), max(entries)}
-            )
+            await router.expect(cli, each, entries, {min(entries), max(entries)})
         if self._bound:
             await swap.expect_bindings(
                 cli, {s: n for s, n in ours.items() if s not in plan.swaps | plan.merges}
             )
-        if plan.edits:
-            await swap.expect_no_hardware_error(cli, self._hardware_errors)
         self.settle(plan)
         self._surveyed = True
         await self._save()
@@ -213,7 +223,7 @@ class IosDriver(Driver[Plan]):
     async def _edit(self, each: ListId, edit: Edit) -> None:
         """Look first: a reload renumbers a list, and one entry in a vanished list denies all else."""
         cli, held = self._cli, self._held.lists[each]
-        self._hardware_errors = await router.hardware_errors(cli)
+        self._under_timer |= self._has_timer and await cli.timer_is_pending()
         if edit.renumber_by:
             await router.expect(cli, each, held, {min(held), max(held)})
             await self._configure(planner.renumbering(each, edit))
@@ -224,17 +234,31 @@ class IosDriver(Driver[Plan]):
             state |= entries
         if edit.inserts:  # nothing is deleted until what replaces it is known to be there
             await router.expect(cli, each, state, edit.inserts)
+            try:
+                await self._hardware.expect_none(cli)
+            except Overflow:
+                await self._configure(
+                    planner.deletion(each, Edit(state, deletes=list(reversed(edit.inserts))))
+                )
+                raise
         if edit.deletes:
             await self._configure(planner.deletion(each, edit))
             await router.expect(cli, each, edit.after, {min(edit.after), *edit.deletes})
 
-    async def _look_after(self) -> None:
-        """A hardware error can reach the log after the change that caused it has been reported."""
-        errors = await router.hardware_errors(self._cli)
-        for line in errors - self._hardware_errors:
-            log.error("%s logged a hardware error: %s", self._device.where, line)
-        self._hardware_errors = errors
-        await self._save()
+    async def _read_originals(self, held: Held) -> None:
+        """An original that somebody deletes, perhaps because it looks unused, must not open the firewall."""
+        self._lost_original = None
+        for slot, name in held.bindings.items():
+            original = ListId(slot.family, self._site.original(name) or "")
+            if (
+                original.name
+                and original not in held.originals
+                and (self._site.adopt or self._site.is_ours(name))
+            ):
+                entries = await router.adoptable(self._cli, original)
+                if not entries and self._site.is_ours(name):
+                    entries, self._lost_original = self._held.originals.get(original, []), original.name
+                held.originals[original] = entries
 
     async def _save(self) -> None:
         """The rules hold whether or not this works, so a failure is tried again at the next check."""

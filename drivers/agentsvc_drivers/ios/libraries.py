@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Self
 
 from agentsvc_drivers.device import Device
-from agentsvc_drivers.errors import DeviceError, Refused, one_line
+from agentsvc_drivers.errors import DeviceError, Refused, Unreachable, one_line
 from agentsvc_drivers.ios.cli import ARM_TIMER, SLOW_COMMAND_SECONDS, TIMER_MINUTES, Cli, error_in, refusal
 from agentsvc_drivers.transports import netmiko_login
 from agentsvc_drivers.transports.stream import SILENCE_SECONDS, TcpMeter, Traffic
@@ -101,6 +101,9 @@ class Napalm(Netmiko):
         from napalm.base.exceptions import NapalmException
 
         napalm: Any = self._napalm
+        if napalm.has_pending_commit():
+            raise Unreachable("napalm commits nothing while a revert timer is running; waiting for it to end")
+        self.has_armed = revert_in is not None
         try:
             napalm.load_merge_candidate(
                 config="\n".join([*(line for b in blocks for line in b.script()), "end", ""])

@@ -56,9 +56,12 @@ class Ios(Platform):
         compiler.check(policy)
         if (entries := compiler.count(policy)) > (capacity := self.capacity(device) or 0):
             raise invalid(f"it comes to {entries:,} entries, and the capacity is {capacity:,}", "rules")
+        sides = device.interfaces
+        if policy.direction == "outbound" and not sides.inside and len(sides.outside) > 1:
+            raise invalid("with several outside interfaces, outbound needs interfaces.inside", "direction")
         if device.placement != "egress":
             return
-        if policy.direction != "both" and len(device.interfaces.outside + device.interfaces.inside) > 2:
+        if policy.direction != "both" and len(sides.outside + sides.inside) > 2:
             raise invalid(
                 "with egress and more than two interfaces, IOS cannot tell where a packet entered",
                 "direction",

@@ -1,7 +1,6 @@
 """Questions to a router, and what its answers mean."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable
 
 from agentsvc_drivers.errors import Refused
@@ -12,8 +11,9 @@ from agentsvc_policies.ios.edits import Numbered
 from agentsvc_policies.ios.output import AccessList
 from agentsvc_policies.ios.planner import ListId
 
-_HARDWARE_ERRORS = "ACL_ERRMSG|HWACLMAN|ACLHWPROG|FM-3-UNLOADING|ACLMGR-.-(NOMAP|UNLOADING|ACLTCAMFULL)"
-_NUMBERS_A_FILTER = 16  # a line holds about 254 characters
+_MOST_READ_WHOLE = 200
+_TIMESTAMP = re.compile(r"^(Load for five secs|Time source is|No time source).*", re.MULTILINE)
+_NUMBERS_A_FILTER = 12  # a line holds about 254 characters
 _MOST_FILTERS = 4
 
 
@@ -22,7 +22,7 @@ async def access_list(cli: Cli, each: ListId) -> AccessList:
     text = await cli.show(_show(each))
     found = await compute(len(text) // 40, lambda: output.parse_lists(text))
     named = [one for one in found if one.name == each.name]
-    if len(named) > 1 or (text.strip() and not named and "Load for" not in text):
+    if len(named) > 1 or (not named and _TIMESTAMP.sub("", text).strip()):
         raise Refused(f"cannot read the list {each.name} from the router's answer")
     return named[0] if named else AccessList(each.name, each.family, "extended")
 
@@ -32,19 +32,20 @@ async def numbered(cli: Cli, each: ListId) -> Numbered:
 
 
 async def expect(cli: Cli, each: ListId, wanted: Numbered, numbers: Collection[int] | None = None) -> None:
-    """Raise Refused unless the list is as wanted: all of it, or at the given sequence numbers."""
-    if (
-        numbers is not None
-        and len(numbers) * 4 < len(wanted)
-        and len(numbers) <= _NUMBERS_A_FILTER * _MOST_FILTERS
-    ):
+    """Raise Refused unless the list is as wanted.
+
+    Of a long list it is enough to see the given sequence numbers, and the permits, which could shadow them.
+    """
+    if numbers and len(wanted) > _MOST_READ_WHOLE and len(numbers) <= _NUMBERS_A_FILTER * _MOST_FILTERS:
         sample, found = sorted(numbers), AccessList(each.name, each.family, "extended")
+        few_permits = sum(entry[0] == "p" for entry in wanted.values()) <= _MOST_READ_WHOLE
         for start in range(0, len(sample), _NUMBERS_A_FILTER):
             choice = "|".join(map(str, sample[start : start + _NUMBERS_A_FILTER]))
-            pattern = f"^ *({choice}) [pde]" if each.family == 4 else f"sequence ({choice})$"
+            pattern = f"^ *({choice}) [pd]" if each.family == 4 else f"sequence ({choice})$"
+            pattern += "|permit" * (few_permits and not start)
             output.parse_lists(await cli.run(f"{_show(each)} | include {pattern}"), found)
         seen = {entry.sequence: entry.text for entry in found.entries}
-        if seen and all(seen.get(number) == wanted.get(number) for number in sample):
+        if seen and all(seen.get(number) == wanted.get(number) for number in (*sample, *seen)):
             return
     held = await numbered(cli, each)  # also the judge when a filtered look disagrees
     if held != wanted:
@@ -80,10 +81,18 @@ async def tcp_peers(cli: Cli) -> list[tuple[str, int, str]]:
     return [(local.lower(), int(port), peer.lower()) for local, port, peer in rows]
 
 
-async def hardware_errors(cli: Cli) -> Counter[str]:
-    """A router accepts a list that does not fit its hardware, and says so only in its log."""
-    text = await cli.show(f"show logging | include {_HARDWARE_ERRORS}")
-    return Counter(line.strip() for line in text.splitlines() if re.search(_HARDWARE_ERRORS, line))
+async def has_log(cli: Cli) -> bool:
+    return "disabled" not in await cli.show("show logging | include Buffer logging")
+
+
+async def adoptable(cli: Cli, each: ListId) -> list[str]:
+    """The entries of somebody else's list, if every one can be copied."""
+    found = await access_list(cli, each)
+    if found.kind not in ("standard", "extended") or found.uncopyable:
+        raise Refused(
+            f"the list {each.name} cannot be adopted: `{found.uncopyable or found.kind}` cannot be copied"
+        )
+    return [entry.text for entry in found.entries]
 
 
 async def has_archive(cli: Cli) -> bool:

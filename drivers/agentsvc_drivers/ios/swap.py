@@ -1,12 +1,12 @@
 """Changing which lists are bound, under the router's revert timer."""
 
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 
-from agentsvc_drivers.errors import DeviceError, Overflow, Refused, Unreachable
+from agentsvc_drivers.errors import DeviceError, Refused, Unreachable
 from agentsvc_drivers.ios import router
 from agentsvc_drivers.ios.cli import TIMER_MINUTES, Cli
+from agentsvc_drivers.ios.hardware import HardwareWatch
 from agentsvc_policies.ios import output, planner
 from agentsvc_policies.ios.output import Slot
 
@@ -27,14 +27,9 @@ async def expect_bindings(cli: Cli, wanted: Mapping[Slot, str | None]) -> None:
             raise Refused(f"read-back failed: {where}, and should have {name or 'none'}")
 
 
-async def expect_no_hardware_error(cli: Cli, earlier: Counter[str]) -> None:
-    if new := await router.hardware_errors(cli) - earlier:
-        raise Overflow(f"the router could not program its hardware: {next(iter(new))}")
-
-
 class Swapper:
-    def __init__(self, log_in: Callable[[], Awaitable[Cli]]) -> None:
-        self._log_in = log_in
+    def __init__(self, log_in: Callable[[], Awaitable[Cli]], hardware: HardwareWatch) -> None:
+        self._log_in, self._hardware = log_in, hardware
         self._pending_since: float | None = None
         self._cut_off: list[float] = []  # when swaps in a row have lost the connection
 
@@ -55,15 +50,15 @@ class Swapper:
             raise Refused("binding new lists has twice cut our connection; not trying again for ten minutes")
         if timed and await cli.timer_is_pending():
             raise Unreachable("somebody else's revert timer is running on the router; waiting for it to end")
-        errors = await router.hardware_errors(cli)
+        cli.has_armed = False
         await expect_bindings(cli, {slot: bound.get(slot) for slot in wanted})
         try:
             await (cli.configure_timed if timed else cli.configure)(planner.binding(wanted, bound))
             await expect_bindings(cli, wanted)
-            await expect_no_hardware_error(cli, errors)
+            await self._hardware.expect_none(cli)
             await self._confirm_anew(timed)
         except Refused:
-            await self._undo(cli, {slot: bound.get(slot) for slot in wanted}, timed)
+            await self._undo(cli, {slot: bound.get(slot) for slot in wanted})
             raise
         except Unreachable:
             self._cut_off.append(time.monotonic())
@@ -75,7 +70,9 @@ class Swapper:
         try:
             fresh = await self._log_in()
         except DeviceError as error:
-            raise Refused(f"no new login works with the new lists bound: {error}") from None
+            raise Refused(
+                f"no new login works, so the lists cut us off or no vty line is free: {error}"
+            ) from None
         try:
             if timed:
                 await fresh.confirm()
@@ -84,11 +81,11 @@ class Swapper:
         finally:
             await fresh.close()
 
-    async def _undo(self, cli: Cli, before: dict[Slot, str | None], timed: bool) -> None:
+    async def _undo(self, cli: Cli, before: dict[Slot, str | None]) -> None:
         """By hand, since the timer would also undo other people's changes. It remains the last resort."""
         now = await bindings_of(cli, before)
         if changed := {slot: name for slot, name in before.items() if now.get(slot) != name}:
             await cli.undo(planner.binding(changed, now))
             await expect_bindings(cli, before)
-        if timed and await cli.timer_is_pending():
+        if cli.has_armed and await cli.timer_is_pending():
             await cli.confirm()

@@ -50,7 +50,7 @@ class TcpMeter:
         self._connection, self._traffic = connection, Traffic()
 
     def read(self) -> Traffic:
-        with suppress(OSError):
+        with suppress(OSError, ValueError):  # asyncio and uvloop differ on a closed socket
             raw = self._connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_COUNTERS.size)
             sent, received, segments_out, segments_in = _TCP_COUNTERS.unpack(raw)
             self._traffic = Traffic(sent, received, segments_out + segments_in)

@@ -1,6 +1,6 @@
 """Policies as access-list entries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby, product
 from typing import NamedTuple
 
@@ -13,9 +13,8 @@ from agentsvc_policies.ranges import Ranges
 from agentsvc_policies.services import SCTP, TCP, UDP
 
 # A bound list denies what it does not permit, so these come first in every list.
-_NEIGHBOURS = (
-    "permit icmp any any 135",
-    "permit icmp any any 136",
+_NEIGHBOURS = ("permit icmp any any 135", "permit icmp any any 136")
+_AUTOCONFIGURATION = (  # left to an adopted list, which may guard against rogue routers
     "permit icmp any host ff02::2 133",
     "permit icmp fe80::/10 any 134",
     "permit udp any fe80::/10 eq 546",
@@ -65,10 +64,24 @@ def runs(policy: Policy, family: Family) -> list[Run]:
     ]
 
 
-def standing_exemptions(family: Family, dhcp_addresses: tuple[str, ...] | None) -> list[str]:
+def without_duplicates(given: Iterable[Run]) -> list[Run]:
+    """A router holds an entry only once, and a later copy could never match anyway."""
+    seen: set[str] = set()
+    kept = []
+    for owner, entries in given:
+        keys = list(map(identity, entries)) if entries and " log" in entries[0] else entries
+        if fresh := [
+            entry for key, entry in dict(zip(keys, entries, strict=True)).items() if key not in seen
+        ]:
+            kept.append(Run(owner, fresh))
+        seen.update(keys)
+    return kept
+
+
+def standing_exemptions(family: Family, dhcp_addresses: tuple[str, ...] | None, adopting: bool) -> list[str]:
     """Neighbour discovery, and the router's own DHCP client. No DHCP reply may pass through the router."""
     if family == 6:
-        return list(_NEIGHBOURS)
+        return [*_NEIGHBOURS, *(() if adopting else _AUTOCONFIGURATION)]
     hosts = () if dhcp_addresses is None else ("255.255.255.255", *dhcp_addresses)
     return [f"permit udp any eq 67 host {host} eq 68" for host in hosts]
 
@@ -85,11 +98,13 @@ def compile_policy(policy: Policy, name: str) -> list[str]:
     """One list for each family, unbound. Each ends by permitting what the policy does not match."""
     lines: list[str] = []
     for family in FAMILIES:
-        if entries := [entry for run in runs(policy, family) for entry in run.entries]:
-            unique: dict[str, str] = {}
-            for entry in (*entries, permit_the_rest(family)):
-                unique.setdefault(identity(entry), entry)
-            lines += (header(family, f"{name}-v{family}"), *map(" ".__add__, unique.values()), "exit")
+        if own := runs(policy, family):
+            whole = without_duplicates([*own, Run("", [permit_the_rest(family)])])
+            lines += (
+                header(family, f"{name}-v{family}"),
+                *(f" {e}" for run in whole for e in run.entries),
+                "exit",
+            )
     return lines
 
 

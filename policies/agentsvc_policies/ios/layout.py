@@ -6,7 +6,6 @@ from agentsvc_policies.addresses import FAMILIES, Family
 from agentsvc_policies.composition import EXEMPT
 from agentsvc_policies.ios import compiler
 from agentsvc_policies.ios.compiler import Run
-from agentsvc_policies.ios.entries import identity
 from agentsvc_policies.model import Direction, Policy
 
 ADOPTED, REST = "(adopted)", "(the rest)"
@@ -28,15 +27,8 @@ class Layout:
     def runs(self, family: Family, direction: Direction, adopted: Sequence[str] = ()) -> list[Run]:
         """One list. An adopted list ends it, and keeps its implicit deny; otherwise the rest is permitted."""
         tail = [Run(ADOPTED, [entry]) for entry in adopted] or [Run(REST, [compiler.permit_the_rest(family)])]
-        standing = Run(EXEMPT, compiler.standing_exemptions(family, self.dhcp_addresses))
-        seen: set[str] = set()
-        runs = []
-        for owner, entries in (standing, *self._policy_runs(family, direction), *tail):
-            keys = entries if not entries or " log" not in entries[0] else list(map(identity, entries))
-            fresh = [entry for key, entry in dict(zip(keys, entries, strict=True)).items() if key not in seen]
-            seen.update(keys)
-            runs += [Run(owner, fresh)] if fresh else []
-        return runs
+        standing = Run(EXEMPT, compiler.standing_exemptions(family, self.dhcp_addresses, bool(adopted)))
+        return compiler.without_duplicates((standing, *self._policy_runs(family, direction), *tail))
 
     def owners(self, family: Family) -> dict[str, str]:
         """For each entry, the first policy that has it."""

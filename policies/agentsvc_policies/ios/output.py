@@ -16,7 +16,7 @@ _SHOWN_HEADER = re.compile(
 _CONFIGURED_HEADER = re.compile(r"(?:ip access-list (standard|extended)|(ipv6) access-list) (\S+)")
 _NUMBERED = re.compile(r"access-list (\d+) (.*)")
 _ENTRY = re.compile(r"(?:(?:sequence )?(\d+) )?((?:permit|deny|evaluate|[Dd]ynamic) .*?)(?: sequence (\d+))?")
-_REMARKS = re.compile(r" \((?:(\d+) match(?:es)?|(?:in)?active|time left \d+)\)")
+_REMARKS = re.compile(r" \((?:(\d+) match(?:es)?|(?:in)?active|(?:tag|hash) = \S+)\)")
 _BINDING = re.compile(r" *(ip access-group|ipv6 traffic-filter) (\S+) (in|out)")
 _CPU = re.compile(r"^\s*(Core \d+: )?CPU utilization for five seconds: +(\d+)%", re.MULTILINE)
 
@@ -33,6 +33,7 @@ class AccessList:
     family: Family
     kind: str  # standard, extended, or a kind that we cannot copy
     entries: list[Entry] = field(default_factory=list)  # in the order in which they are matched
+    uncopyable: str | None = None  # a line that is temporary, or that we do not understand
 
 
 class Slot(NamedTuple):
@@ -65,6 +66,8 @@ def parse_lists(text: str, continuing: AccessList | None = None) -> list[AccessL
             current = numbered[name]
         if current and (found := _ENTRY.fullmatch(line)):
             entries = current.entries
+            if "(" in line or found[2].lower().startswith("dynamic"):
+                current.uncopyable = line
             sequence = int(found[1] or found[3] or (entries[-1].sequence if entries else 0) + 10)
             entries.append(
                 Entry(sequence, canonical(found[2], current.family, current.kind == "standard"), hits)
@@ -79,6 +82,8 @@ def parse_lists(text: str, continuing: AccessList | None = None) -> list[AccessL
             lists.append(current := AccessList(found[3], 6 if found[2] else 4, found[1] or "extended"))
         elif line.startswith("mac access-list"):
             current = None
+        elif current and row.startswith("    ") and line and "remark" not in line.split()[:3]:
+            current.uncopyable = line
     for each in lists:
         each.entries.sort(key=lambda entry: entry.sequence)  # a standard list prints its hosts first
     return lists

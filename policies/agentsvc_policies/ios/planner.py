@@ -207,6 +207,10 @@ def _groups(site: Site, layout: Layout, held: Held, families: Collection[Family]
         if original and not ours and not site.adopt:
             where = f"{original} is already bound {slot.way} on {slot.interface}"
             raise Occupied(f"{where}; set `adopt: true` to keep it below the policies")
+        if original and not held.originals.get(ListId(slot.family, original)):
+            raise Occupied(
+                f"the list {original}, of {slot.interface}, is empty or missing; fill it, or unbind it"
+            )
         same = (g for g in groups if g[:2] == (slot.family, original) and _entries(g.runs) == _entries(runs))
         if group := next(same, None):
             group.slots.append(slot)
