@@ -169,7 +169,7 @@ def _plan(site: Site, layout: Layout, held: Held, families: Collection[Family], 
             base = ListId(group.family, "-".join(filter(None, (site.name, str(number), group.original))))
             names.add(base.name)
             made.builds[base], rebinding = edits.number(group.runs), made.swaps
-        rebinding |= {slot: base.name for slot in group.slots if bound.get(slot) != base.name}
+        rebinding.update({slot: base.name for slot in group.slots if bound.get(slot) != base.name})
         final[base] = size
     left = {slot: name for slot, name in bound.items() if site.is_ours(name) and slot not in site.slots}
     made.merges |= {slot: site.original(name) for slot, name in left.items()}
