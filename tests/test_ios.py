@@ -284,6 +284,8 @@ def test_an_adopted_list_that_is_deleted_or_outgrows_the_hardware_opens_nothing(
     eventually(lambda: "THEIR-LIST is gone" in (xe.state()["error"] or ""))
     assert xe.wire.passes(*packets) == [False, True]
     assert "empty or missing" in post(xe.start(adopt=True), DENY_B)["devices"][0]["error"]
+    xe.stop()
+    assert "THEIR-LIST is gone" in cli("device", "release", xe.name, "--inventory", xe.inventory()).stderr
     assert xe.wire.passes(*packets) == [False, True]
 
 
@@ -302,6 +304,16 @@ def test_a_long_list_shows_a_stray_permit_and_an_edit_that_somebody_elses_timer_
     xe.ios("configure revert now")
     eventually(lambda: xe.state()["drift_repaired_at"])
     assert xe.wire.passes(FROM_B) == [False]
+
+
+def test_sending_a_block_again_puts_back_its_entry_in_a_long_list(xe):
+    xe.enforce(MANY, name="many")
+    xe.enforce(DENY_A)
+    number = xe.ios(f"show ip access-lists agentsvc-1 | include {A}").split()[0]
+    xe.configure("ip access-list extended agentsvc-1", f"no {number}")
+    assert xe.wire.passes(FROM_A) == [True]
+    xe.enforce(DENY_A)
+    assert xe.wire.passes(FROM_A) == [False]
 
 
 def test_http_with_a_connection_for_each_request(xe, caplog):

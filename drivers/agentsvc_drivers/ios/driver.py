@@ -22,6 +22,7 @@ from agentsvc_policies.model import Direction, Policy
 
 _NO_TIMER = "it has no `archive`, so no revert timer guards a swap of lists"
 _NO_LOG = "it has no `logging buffered`, so a hardware overflow would go unseen"
+_SAMPLE = 10  # entries of a policy that are read back even if nothing was sent for them
 _CHECKS_A_FULL_READ = 10  # however long the lists are
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ class IosDriver(Driver[Plan]):
         self._cautions: list[str] = []
         self._lost_original: str | None = None
         self._under_timer = False  # somebody else's, whose revert would also undo our edits
+        self._named: set[str] = set()  # entries of the policies put since the last read-back
         self._checks = 0
         self._facts: Facts | None = None
 
@@ -142,6 +144,7 @@ class IosDriver(Driver[Plan]):
 
     def put(self, name: str, policy: Policy | None) -> None:
         self._unsettled |= self._layout.put(name, policy)
+        self._named.update(self._layout.sample(name, _SAMPLE))
 
     def plan(self) -> Plan:
         try:
@@ -172,13 +175,13 @@ class IosDriver(Driver[Plan]):
         """`push` has read back what it wrote. This shows that it is bound, and that nothing else has gone."""
         cli, held = self._cli, self._held
         ours = {s: n for s, n in held.bindings.items() if s.family in plan.families and self._site.is_ours(n)}
-        for each in (
-            {ListId(slot.family, name) for slot, name in ours.items()}
-            - plan.builds.keys()
-            - plan.edits.keys()
-        ):
-            entries = held.lists[each]
-            await router.expect(cli, each, entries, {min(entries), max(entries)})
+        for each in {ListId(slot.family, name) for slot, name in ours.items()} - plan.builds.keys():
+            edit = plan.edits.get(each)
+            entries = edit.after if edit else held.lists[each]
+            numbers = {number for number, entry in entries.items() if entry in self._named}
+            numbers = numbers - edit.inserts.keys() if edit else numbers | {min(entries), max(entries)}
+            if numbers:
+                await router.expect(cli, each, entries, numbers)
         if self._bound:
             await swap.expect_bindings(
                 cli, {s: n for s, n in ours.items() if s not in plan.swaps | plan.merges}
@@ -193,6 +196,7 @@ class IosDriver(Driver[Plan]):
         for each in (*plan.leftovers, *plan.retired):
             del lists[each]
         self._unsettled -= set(plan.families)
+        self._named.clear()
 
     async def hits(self) -> list[RuleHits]:
         found = []
@@ -207,6 +211,10 @@ class IosDriver(Driver[Plan]):
     async def release(self) -> None:
         await self.facts()
         await self.read(thorough=False)
+        if self._lost_original:
+            raise Refused(
+                f"the adopted list {self._lost_original} is gone; make it again, or nothing would filter"
+            )
         await self.push(planner.release(self._site, self._held))
         self._held, self._surveyed, self._unsettled = Held(), False, set(FAMILIES)
         await self._save()

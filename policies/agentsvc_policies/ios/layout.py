@@ -30,6 +30,12 @@ class Layout:
         standing = Run(EXEMPT, compiler.standing_exemptions(family, self.dhcp_addresses, bool(adopted)))
         return compiler.without_duplicates((standing, *self._policy_runs(family, direction), *tail))
 
+    def sample(self, name: str, most: int) -> list[str]:
+        """All of a short policy's entries, or a spread of a long one's."""
+        by_family = self._policies[name][1].values() if name in self._policies else ()
+        entries = [entry for runs in by_family for run in runs for entry in run.entries]
+        return entries[:: len(entries) // most + 1]
+
     def owners(self, family: Family) -> dict[str, str]:
         """For each entry, the first policy that has it."""
         ordered = sorted(self._policies.values(), key=lambda each: each[0].order, reverse=True)
