@@ -108,11 +108,19 @@ class Throughput(Settings):
     seconds: Annotated[int, Field(ge=1, le=60)] = 1
 
 
+class Guard(Settings):
+    """With neither figure, it trips only when a probe that worked stops working."""
+
+    max_latency_increase_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    min_throughput_ratio: Annotated[float, Field(gt=0, le=1)] | None = None
+
+
 class Probes(Settings):
     target: Host
     latency: Latency | None = None
     throughput: Throughput | None = None
     via: ProbeHost | None = None
+    guard: Guard | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -121,7 +129,16 @@ class Probes(Settings):
         if not isinstance(data, dict):
             return data
         named = {key: data[key] or {} for key in ("latency", "throughput") if key in data}
-        return data | (named or ({"latency": {}} if data.keys() <= {"target", "via"} else {}))
+        named = named or ({"latency": {}} if data.keys() <= {"target", "via", "guard"} else {})
+        return data | named | ({"guard": data["guard"] or {}} if data.get("guard", 1) is None else {})
+
+    @model_validator(mode="after")
+    def _guard_has_its_probes(self) -> Self:
+        if self.guard and self.guard.max_latency_increase_ms is not None and not self.latency:
+            raise ValueError("guard.max_latency_increase_ms needs the latency probe")
+        if self.guard and self.guard.min_throughput_ratio and not self.throughput:
+            raise ValueError("guard.min_throughput_ratio needs the throughput probe")
+        return self
 
 
 class Sides(Settings):

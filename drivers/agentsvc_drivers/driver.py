@@ -64,6 +64,15 @@ class Driver(ABC, Generic[PlanT]):
     async def connect(self) -> None:
         """Log in and check the prerequisites. Changes nothing."""
 
+    async def take_charge(self) -> None:
+        """After `connect`, deal with whatever an earlier connection left running on the device."""
+
+    async def scan(self) -> None:
+        """Go through long lists once, slowly, so that the next `read` sees what differs.
+
+        It uses a connection of its own, and may overlap any other call.
+        """
+
     @abstractmethod
     async def close(self) -> None: ...
 

@@ -23,8 +23,16 @@ class Refused(DeviceError):
     """The device would not take a change, or did not hold it afterwards."""
 
 
-class Overflow(Refused):
-    """The device lists the change, but says that it cannot enforce it. Looking again would not show that."""
+class Drifted(Refused):
+    """Somebody else has changed what we had put on the device."""
+
+
+class Final(Refused):
+    """Looking at the device again, and trying once more, would not help."""
+
+
+class Overflow(Final):
+    """The device lists the change, but says that it cannot enforce it."""
 
 
 def one_line(output: str, most: int = 300) -> str:

@@ -62,6 +62,21 @@ class Prober:
         return reading
 
 
+async def probe_ends(device: Device) -> list[str]:
+    """The addresses between which the probes run, as far as the probe host can tell."""
+    assert device.probes
+    address = f"$(getent ahosts {shlex.quote(device.probes.target)} | {{ read -r a _; echo $a; }})"
+    try:
+        shell = await Shell.open(device.probe_host)
+        try:
+            _, route = await shell.run(f"ip -oneline route get {address}")
+        finally:
+            await shell.close()
+    except DeviceError:
+        return []
+    return re.findall(r"(?:^|^local | src )([\da-f]*[.:][\da-f.:]+) ", route)
+
+
 async def _latency(shell: Shell, probes: Probes) -> float:
     """The median of a few TCP handshakes, or of a few pings."""
     target, port = shlex.quote(probes.target), probes.latency and probes.latency.port

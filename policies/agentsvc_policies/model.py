@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from agentsvc_policies import addresses, ranges, services
-from agentsvc_policies.addresses import Family, Part
+from agentsvc_policies.addresses import Addresses, Family, Part
 from agentsvc_policies.ranges import Ranges
 from agentsvc_policies.services import Services
 
@@ -57,7 +57,7 @@ class Rule(NamedTuple):
     log: bool = False
     rate: int = 0  # bits a second, for `limit`
     subject: Subject | None = None  # the first address field that was given, and not as `any`
-    has_service: bool = False  # as written; `source_port` and `established` imply one without that
+    has_service: bool = False  # an operator wrote one, so protected addresses are not carved out of it
     written: range = range(1)  # the indexes of the written rules that it stands for
 
 
@@ -78,6 +78,16 @@ class Policy:
     def __post_init__(self) -> None:
         edges = sum(len(rule.match.source or ()) + len(rule.match.destination or ()) for rule in self.rules)
         object.__setattr__(self, "weight", len(self.rules) + edges // 2)
+
+    def names(self, wanted: Addresses) -> bool:
+        """Whether some rule has one of these addresses in its source or destination."""
+        return any(
+            addresses.overlap(rule.family, part, other)
+            for rule in self.rules
+            for other in wanted.get(rule.family, ())
+            for part in rule.match[:2]
+            if part
+        )
 
     @property
     def order(self) -> tuple[int, int, str]:

@@ -1,11 +1,13 @@
 """From a written policy to its meaning."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from itertools import islice, product
 from typing import Any, NamedTuple, TypeVar, cast, get_args
 
-from agentsvc_policies import addresses, documents, protection, services
+from agentsvc_policies import addresses, documents, extent, protection, services
 from agentsvc_policies.address_text import AddressReader
 from agentsvc_policies.addresses import EVERYTHING, FAMILIES, MAX_MASKED, Addresses, Family, Part
 from agentsvc_policies.errors import InputError, at, invalid, quoted
@@ -31,6 +33,7 @@ _IMPLY_A_SERVICE = {"source_port", "established"}
 _ANYWHERE: Addresses = {family: [EVERYTHING[family]] for family in FAMILIES}
 
 T = TypeVar("T")
+Networks = Mapping[str, Sequence[str]]
 
 
 def check_document(data: Any, unnamed: str | None = None) -> PolicyDocument:
@@ -41,13 +44,18 @@ def check_document(data: Any, unnamed: str | None = None) -> PolicyDocument:
     return document
 
 
-def parse_policy(document: PolicyDocument, *, protected: bool = True) -> Policy:
-    """With `protected`, a block loses the entries that cover a whole private range."""
+def parse_policy(
+    document: PolicyDocument, *, protected: bool = True, shared: Networks | None = None, strict: bool = False
+) -> Policy:
+    """With `protected`, a block loses the entries that cover a whole private range.
+
+    With `strict`, protection also holds for rules that have a service. `shared` networks lie under its own.
+    """
     with at("ttl"):
         ttl = parse_seconds(document["ttl"]) if "ttl" in document else None
     with at("direction"):
         direction: Direction = _choice(document.get("direction", "both"), get_args(Direction))
-    reader = _RuleReader(document)
+    reader = _RuleReader(document, shared, strict)
     rules = reader.rules()
     is_block = all(r.action != "permit" and r.subject for r in rules)
     catch_alls = [rule for rule in rules if rule.match == ANY and rule.action != "limit"]
@@ -59,7 +67,7 @@ def parse_policy(document: PolicyDocument, *, protected: bool = True) -> Policy:
     notes = _first_few(f"{old} has host bits; read as {new}" for old, new in reader.addresses.cleared.items())
     protect = document.get("protect", True)
     if protected and protect and is_block and reader.private:
-        reader = _RuleReader(document, spare_private=True)
+        reader = _RuleReader(document, shared, strict, spare_private=True)
         rules = reader.rules()
         notes += _first_few(f"left out {entry}: it covers a whole private range" for entry in reader.private)
     return Policy(
@@ -76,10 +84,15 @@ def parse_policy(document: PolicyDocument, *, protected: bool = True) -> Policy:
     )
 
 
-def rules_of(document: PolicyDocument, indexes: range) -> Iterator[Rule]:
+def rules_of(document: PolicyDocument, indexes: range, shared: Networks | None = None) -> Iterator[Rule]:
     """The meaning of the written rules at `indexes`, with none of them joined."""
-    reader = _RuleReader(document)
+    reader = _RuleReader(document, shared)
     return (rule for index in indexes if index < len(document["rules"]) for rule in reader.one(index))
+
+
+def check_network_name(name: str) -> None:
+    if name.lower() == "any" or ":" in name or name.replace(".", "").replace("-", "").isdecimal():
+        raise ValueError("this name could be taken for an address")
 
 
 def _first_few(notes: Iterable[str], most: int = 10) -> list[str]:
@@ -121,16 +134,25 @@ class _Side(NamedTuple):
 
 
 class _RuleReader:
-    def __init__(self, document: PolicyDocument, spare_private: bool = False) -> None:
+    def __init__(
+        self,
+        document: PolicyDocument,
+        shared: Networks | None,
+        strict: bool = False,
+        spare_private: bool = False,
+    ) -> None:
         self._written = document["rules"]
-        self._spare_private = spare_private
+        self._strict, self._spare_private = strict, spare_private
+        self._budget = extent.Budget()
         self.private: dict[str, None] = {}  # entries that cover a whole private range
         self._services = {name: listed(value) for name, value in document.get("services", {}).items()}
-        self.addresses = AddressReader({n: listed(v) for n, v in document.get("networks", {}).items()})
-        for name, members in self.addresses.networks.items():
+        own: dict[str, Sequence[str]] = {
+            name: listed(value) for name, value in document.get("networks", {}).items()
+        }
+        self.addresses = AddressReader(ChainMap(own, cast(Any, shared)) if shared else own)
+        for name, members in own.items():
             with at("networks", name):
-                if name.lower() == "any" or ":" in name or name.replace(".", "").replace("-", "").isdecimal():
-                    raise ValueError("this name could be taken for an address")
+                check_network_name(name)
                 AddressReader().read(members)
         for name, members in self._services.items():
             with at("services", name):
@@ -142,12 +164,12 @@ class _RuleReader:
         rules: list[Rule] = []
         for written, joined in _runs(self._written):
             if len(written) > 1:
-                count = self.addresses.count
+                count, budget = self.addresses.count, copy(self._budget)
                 try:
                     rules += self._read(joined, written)
                     continue
                 except (InputError, ValueError):  # one at a time, they show which of them is at fault
-                    self.addresses.count = count
+                    self.addresses.count, self._budget = count, budget
             for index in written:
                 rules += self.one(index)
         return rules
@@ -162,7 +184,7 @@ class _RuleReader:
         if rule.keys() <= _NOT_MATCH_FIELDS:
             raise ValueError("a rule with no match field must say `source: any`")
         rate, transport = _rate(rule, action), self._transport(rule)
-        has_service = any(
+        has_service = not self._strict and any(
             item.strip().lower() not in ("any", "ip") for item in listed(rule.get("service", []))
         )
         sources = self._side(rule, "source", guarded=not has_service)
@@ -179,6 +201,7 @@ class _RuleReader:
                 raise ValueError(
                     f"its non-contiguous masks come to more than {MAX_MASKED:,} separate matches"
                 )
+            self._budget.spend_matches(len(ends[0]) * len(ends[1]), transport)
             subject = next((side.field for side in (sources, destinations) if family in side.named), None)
             for source, destination in product(*ends):
                 match = Match(_narrow(family, source), _narrow(family, destination), kinds, *transport[3:])
@@ -224,7 +247,9 @@ class _RuleReader:
         kinds = ports = states = None
         if "service" in rule:
             with at("service"):
-                kinds = services.parse_services(listed(rule["service"]), self._services)
+                items = listed(rule["service"])
+                self._budget.spend_services(sum(len(self._services.get(i.strip(), [i])) for i in items))
+                kinds = services.parse_services(items, self._services)
         if "established" in rule:
             if not rule["established"]:
                 raise invalid(

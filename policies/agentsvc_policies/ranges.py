@@ -72,5 +72,17 @@ def blocks(ranges: Ranges) -> Iterator[tuple[int, int]]:
             start += 1 << free
 
 
+def block_count(ranges: Ranges) -> int:
+    """How many `blocks` gives, without making them."""
+    if size(ranges) == len(ranges) // 2:
+        return len(ranges) // 2
+    count = 0
+    for start, stop in spans(ranges):
+        free = (start ^ stop).bit_length() - 1
+        middle = stop >> free << free  # the roundest number in the span; blocks grow up to it, then shrink
+        count += (middle - start).bit_count() + (stop - middle).bit_count()
+    return count
+
+
 def describe(ranges: Ranges, dash: str = "-") -> list[str]:
     return [str(start) if stop == start + 1 else f"{start}{dash}{stop - 1}" for start, stop in spans(ranges)]

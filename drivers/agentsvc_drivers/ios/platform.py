@@ -16,6 +16,7 @@ from agentsvc_policies.errors import invalid
 from agentsvc_policies.ios import compiler, output
 from agentsvc_policies.model import Policy
 
+_MOST_COMPILED = 4_000_000
 _CLIS = {  # imported when first used, since some are slow to
     "ssh": ("cli", "Terminal"),
     "telnet": ("cli", "Terminal"),
@@ -79,6 +80,8 @@ class Ios(Platform):
 
     def compile(self, policy: Policy, device: Device) -> list[str]:
         compiler.check(policy)
+        if (entries := compiler.count(policy)) > _MOST_COMPILED:
+            raise invalid(f"it comes to {entries:,} entries, and the most is {_MOST_COMPILED:,}", "rules")
         note = [] if policy.direction == "both" else [f"! For {policy.direction} traffic only"]
         return note + compiler.compile_policy(policy, "agentsvc")
 

@@ -1,13 +1,18 @@
 """Making a Linux device hold its policies."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Driver, Facts, RuleHits
-from agentsvc_drivers.errors import Refused, Unreachable, Unusable, one_line
-from agentsvc_drivers.linux.tools import Expectation, Tools
+from agentsvc_drivers.errors import Drifted, Refused, Unreachable, Unusable, one_line
+from agentsvc_drivers.linux.revert import RevertTimer
+from agentsvc_drivers.linux.scan import scan_set
+from agentsvc_drivers.linux.tools import SLOWEST_ENTRIES_A_SECOND, Expectation, Tools
 from agentsvc_drivers.own_connection import own_connection
 from agentsvc_drivers.shell import Shell
 from agentsvc_drivers.threads import compute
@@ -18,7 +23,7 @@ from agentsvc_policies.linux import compiler, planner
 from agentsvc_policies.linux.layout import Layout
 from agentsvc_policies.linux.lines import CONSTANT, METER, Site
 from agentsvc_policies.linux.planner import Held, HeldSet
-from agentsvc_policies.linux.steps import Dialect, Listing, Seal
+from agentsvc_policies.linux.steps import DestroySet, Dialect, Listing, Seal, Step
 from agentsvc_policies.model import Policy
 
 _LOOKUP_COST = 30  # looking up one element costs about as much as listing this many
@@ -63,6 +68,8 @@ class LinuxDriver(Driver[LinuxPlan]):
         self._device, self._tools_kind = device, tools
         self._session: tuple[Shell, Tools[Any], str] | None = None
         self._connection: Connection | None = None
+        self._timer, self._is_bound = RevertTimer(device, site.name), site.placement is not None
+        self._suspects: defaultdict[str, set[str]] = defaultdict(set)  # by set; what a scan found odd
         self._firewalls = [_Firewall(each := dialect(site, family), Layout(each)) for family in FAMILIES]
         for firewall in self._firewalls:
             firewall.layout.stand_by()
@@ -73,6 +80,12 @@ class LinuxDriver(Driver[LinuxPlan]):
             raise Unreachable("not connected")
         return self._session[1]
 
+    @property
+    def _shell(self) -> Shell:
+        if self._session is None:
+            raise Unreachable("not connected")
+        return self._session[0]
+
     async def connect(self) -> None:
         shell = await Shell.open(self._device)
         try:
@@ -81,6 +94,20 @@ class LinuxDriver(Driver[LinuxPlan]):
         except BaseException:
             await shell.close()
             raise
+
+    async def take_charge(self) -> None:
+        await self._timer.stop_strays(self._shell)
+
+    async def scan(self) -> None:
+        shell = await Shell.open(self._device)
+        try:
+            tools = await self._tools_kind.open(shell, self._device.sudo)
+            for dialect, sets in [(firewall.dialect, firewall.held.sets) for firewall in self._firewalls]:
+                for name, held in sets.items():
+                    if dialect.role_of(name) != METER:
+                        await scan_set(tools, dialect, name, held.elements, self._suspects[name])
+        finally:
+            await shell.close()
 
     async def close(self) -> None:
         session, self._session = self._session, None
@@ -125,8 +152,10 @@ class LinuxDriver(Driver[LinuxPlan]):
             dialect, known = firewall.dialect, {} if thorough else dict(firewall.held.sets)
             listing = await self._tools.listing(dialect)
             for name, held in list(known.items()):  # a sample shows a set that has been emptied
-                sample = Expectation(name, planner.sample(held.elements), ())
-                if name not in listing.sets or (held.elements and await self._tools.unmet(dialect, sample)):
+                odd = {*self._suspects[name], *planner.sample(held.elements)}
+                self._suspects[name].clear()
+                sample = Expectation(name, odd & held.elements, odd - held.elements)
+                if name not in listing.sets or (odd and await self._tools.unmet(dialect, sample)):
                     del known[name]
             names = [n for n in listing.sets if n not in known and dialect.role_of(n) != METER]
             weight = min(sum(listing.sets[name] for name in names), 1 << 21)
@@ -148,12 +177,31 @@ class LinuxDriver(Driver[LinuxPlan]):
 
     async def push(self, plan: LinuxPlan) -> None:
         for firewall, part in plan.parts.items():
-            dialect, known = firewall.dialect, firewall.held.listing
+            known = firewall.held.listing
             if part.writes_rules or part.writes_frame:  # edits name rules by position, and rely on exemptions
-                _expect_same(known, await self._tools.listing(dialect, known if known.chains else None))
-            for steps in part.transactions:
-                for batch in await compute(part.added + part.removed, lambda: dialect.batches(steps, known)):  # noqa: B023
-                    await self._tools.load(batch)
+                _expect_same(
+                    known, await self._tools.listing(firewall.dialect, known if known.chains else None)
+                )
+        if self._is_bound and (risk := "".join(part.risk or "" for part in plan.parts.values())):
+            weight = plan.added + plan.removed
+            undo = await compute(
+                weight,
+                lambda: [b for f, part in plan.parts.items() for b in part.undo(f.dialect, f.held.listing)],
+            )
+            await self._timer.arm(
+                self._shell, risk, self._tools.script(undo), weight / SLOWEST_ENTRIES_A_SECOND
+            )
+        transactions = [(f, part, steps) for f, part in plan.parts.items() for steps in part.transactions]
+        await self._load([each for each in transactions if not isinstance(each[2][0], DestroySet)])
+        if self._timer.is_armed:
+            await self._timer.confirm(self._shell)
+        await self._load([each for each in transactions if isinstance(each[2][0], DestroySet)])
+
+    async def _load(self, transactions: Sequence[tuple[_Firewall, planner.Plan, list[Step]]]) -> None:
+        for firewall, part, steps in transactions:
+            batches = partial(firewall.dialect.batches, steps, firewall.held.listing)
+            for batch in await compute(part.added + part.removed, batches):
+                await self._tools.load(batch)
 
     async def verify(self, plan: LinuxPlan) -> None:
         for firewall, part in plan.parts.items():
@@ -175,6 +223,7 @@ class LinuxDriver(Driver[LinuxPlan]):
         ]
 
     async def release(self) -> None:
+        await self.take_charge()
         for firewall in self._firewalls:
             for batch in firewall.dialect.removal(await self._tools.listing(firewall.dialect)):
                 await self._tools.load(batch)
@@ -192,7 +241,8 @@ class LinuxDriver(Driver[LinuxPlan]):
             elif lookups:
                 expectation = Expectation(change.name, [*change.add, *change.recheck], change.delete)
                 if fault := await self._tools.unmet(firewall.dialect, expectation):
-                    raise Refused(f"read-back failed: the set {change.name} {fault}")
+                    kind = Refused if change.add or change.delete else Drifted
+                    raise kind(f"read-back failed: the set {change.name} {fault}")
         weight = sum(map(len, whole.values()))
         found = await self._tools.elements(firewall.dialect, whole, weight) if whole else {}
         for name, wanted_keys in whole.items():
@@ -218,4 +268,4 @@ class LinuxDriver(Driver[LinuxPlan]):
 
 def _expect_same(known: Listing, found: Listing) -> None:
     if known.frame != found.frame or [r[:3] for r in known.rules] != [r[:3] for r in found.rules]:
-        raise Refused("somebody else has changed our rules on the device")
+        raise Drifted("somebody else has changed our rules on the device")

@@ -10,6 +10,7 @@ from agentsvc_drivers.linux.driver import LinuxDriver
 from agentsvc_drivers.linux.tools import Tools
 from agentsvc_drivers.shell import Shell
 from agentsvc_policies.errors import invalid
+from agentsvc_policies.linux import keys
 from agentsvc_policies.linux.compiler import compile_policy
 from agentsvc_policies.linux.lines import Site
 from agentsvc_policies.linux.steps import Dialect
@@ -33,6 +34,7 @@ class Linux(Platform):
         if policy.direction != "both" and not device.interfaces.outside:
             raise invalid(f"{policy.direction} needs interfaces.outside in the inventory", "direction")
         self._dialect.check(policy)
+        keys.check_size(policy, self._dialect)
 
     def compile(self, policy: Policy, device: Device) -> list[str]:
         self.check_policy(policy, device)

@@ -4,6 +4,7 @@ import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from itertools import accumulate
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from agentsvc_drivers.errors import Refused, Unusable, one_line
@@ -14,7 +15,10 @@ from agentsvc_policies.linux.nftables import Nftables
 from agentsvc_policies.linux.steps import Batch, Dialect, Listing
 
 _MOST_INTERACTIVE_BYTES = 32_000  # past this, starting a process is faster than the running one's line editor
-_ENTRIES_A_SECOND = 5000  # far below what any device manages; sets how long a large job may stay silent
+SLOWEST_ENTRIES_A_SECOND = 5000  # far below what any device manages; sets how long a large job may take
+
+_MOST_A_GET = 100  # elements; from about 250, nft 1.0.6 overruns its netlink buffer, and then crashes
+_LOADERS = {"nft": "nft --file -", "ipset": "ipset restore"}
 
 D = TypeVar("D", bound=Dialect)
 
@@ -64,8 +68,22 @@ class Tools(ABC, Generic[D]):
         """With `previous`, a quicker look, which may take the names of the sets from there."""
 
     @abstractmethod
-    async def elements(self, dialect: D, names: Collection[str], weight: int) -> dict[str, set[str]]:
-        """List whole sets, of about `weight` elements in all."""
+    async def elements(
+        self, dialect: D, names: Collection[str], weight: int, give_up: bool = False
+    ) -> dict[str, set[str]]:
+        """List whole sets, of about `weight` elements in all. With `give_up`, a slow listing is Refused."""
+
+    def script(self, batches: Sequence[Batch]) -> list[str]:
+        """A shell script that loads each batch, whatever became of the one before."""
+        return [
+            line
+            for batch in batches
+            for line in (
+                f"{self._command(_LOADERS.get(batch.tool, batch.tool))} <<'END'",
+                *batch.lines,
+                "END",
+            )
+        ]
 
     @abstractmethod
     async def unmet(self, dialect: D, expectation: Expectation) -> str | None:
@@ -79,9 +97,16 @@ class Tools(ABC, Generic[D]):
         program, _, arguments = command.partition(" ")
         return f"{self._sudo}{shlex.quote(self._paths[program])} {arguments}"
 
-    async def _run(self, commands: Sequence[str], lines: Sequence[str] | None = None, weight: int = 0) -> str:
-        command = " && ".join(map(self._command, commands))
-        status, output = await self._shell.run(command, lines, weight / _ENTRIES_A_SECOND)
+    async def _run(
+        self,
+        commands: Sequence[str],
+        lines: Sequence[str] | None = None,
+        weight: int = 0,
+        give_up: bool = False,
+    ) -> str:
+        limit = f"timeout {2 + weight // (4 * SLOWEST_ENTRIES_A_SECOND)} " if give_up else ""
+        command = " && ".join(limit + self._command(each) for each in commands)
+        status, output = await self._shell.run(command, lines, weight / SLOWEST_ENTRIES_A_SECOND)
         if status:
             raise _refusal(commands[0].split()[0], output, lines or ())
         return output
@@ -106,9 +131,14 @@ class NftTools(Tools[Nftables]):
 
     async def load(self, batch: Batch) -> None:
         if (size := self._size(batch)) > _MOST_INTERACTIVE_BYTES:
-            await self._run(["nft --file -"], batch.lines, size // 10)
+            await self._run([_LOADERS["nft"]], batch.lines, size // 10)
         elif "Error" in (output := (await self._running.ask(["; ".join(batch.lines)]))[0]):
-            raise _refusal("nft", output, ())
+            cause, _, marks, *_ = *output[output.index("Error") :].splitlines(), "", ""
+            ends = accumulate(len(line) + 2 for line in batch.lines)
+            line = next(
+                (line for line, end in zip(batch.lines, ends, strict=True) if end > marks.find("^")), ""
+            )
+            raise Refused(f"nft refused `{one_line(line, 200)}`: {one_line(cause)}")
 
     async def listing(self, dialect: Nftables, previous: Listing | None = None) -> Listing:
         [output] = await self._running.ask([f"{self._QUICKLY}list table {dialect.table}"])
@@ -116,20 +146,24 @@ class NftTools(Tools[Nftables]):
             raise _refusal("nft", output, ())
         return await compute(len(output) // 100, lambda: dialect.parse_listing(output))
 
-    async def elements(self, dialect: Nftables, names: Collection[str], weight: int) -> dict[str, set[str]]:
+    async def elements(
+        self, dialect: Nftables, names: Collection[str], weight: int, give_up: bool = False
+    ) -> dict[str, set[str]]:
         commands = [f"nft --numeric list set {dialect.table} {name}" for name in names]
         if len(names) > 20:
             commands = [f"nft --numeric list table {dialect.table}"]
-        output = await self._run(commands, weight=weight)
+        output = await self._run(commands, weight=weight, give_up=give_up)
         return await compute(len(output) // 100, lambda: dialect.parse_elements(output))
 
     async def unmet(self, dialect: Nftables, expectation: Expectation) -> str | None:
         name, present, absent = expectation
-        wanted = [",".join(present)] if present else []
+        listed = list(present)
+        wanted = [",".join(listed[n : n + _MOST_A_GET]) for n in range(0, len(listed), _MOST_A_GET)]
         get = f"{self._QUICKLY}get element {dialect.table} {name}"
         outputs = await self._running.ask([f"{get} {{ {elements} }}" for elements in [*wanted, *absent]])
-        if wanted and "Error" in outputs[0]:
-            return f"lacks {'one of ' if len(present) > 1 else ''}{one_line(wanted[0], 100)}"
+        for elements, output in zip(wanted, outputs, strict=False):
+            if "Error" in output:
+                return f"lacks {'one of ' if ',' in elements else ''}{one_line(elements, 100)}"
         answers = zip(absent, outputs[len(wanted) :], strict=True)
         return next(
             (f"still has {element}" for element, output in answers if "No such file" not in output), None
@@ -154,7 +188,7 @@ class IptablesTools(Tools[Iptables]):
         if batch.tool != "ipset":
             await self._run([batch.tool], batch.lines, len(batch.lines) * 10)
         elif self._size(batch) > _MOST_INTERACTIVE_BYTES // 10:
-            await self._run(["ipset restore"], batch.lines, len(batch.lines))
+            await self._run([_LOADERS["ipset"]], batch.lines, len(batch.lines))
         else:
             for line, output in zip(batch.lines, await self._running.ask(batch.lines), strict=True):
                 if output.strip():
@@ -170,8 +204,10 @@ class IptablesTools(Tools[Iptables]):
         listing.sets = previous.sets if previous else listing.sets
         return listing
 
-    async def elements(self, dialect: Iptables, names: Collection[str], weight: int) -> dict[str, set[str]]:
-        output = await self._run([f"ipset save {name}" for name in names], weight=weight)
+    async def elements(
+        self, dialect: Iptables, names: Collection[str], weight: int, give_up: bool = False
+    ) -> dict[str, set[str]]:
+        output = await self._run([f"ipset save {name}" for name in names], weight=weight, give_up=give_up)
         return await compute(len(output) // 100, lambda: dialect.parse_elements(output))
 
     async def unmet(self, dialect: Iptables, expectation: Expectation) -> str | None:

@@ -46,7 +46,7 @@ def canonical(text: str, family: Family, standard: bool = False) -> str:
     words = deque(text.replace(", wildcard bits", "").split() if standard else text.split())
     try:
         return " ".join(_standard(words) if standard else _extended(words, family))
-    except (ValueError, IndexError):
+    except (ValueError, IndexError, OverflowError):
         return " ".join(text.split())
 
 

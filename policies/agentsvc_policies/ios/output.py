@@ -94,7 +94,7 @@ def parse_interfaces(configuration: str) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     lines: list[str] = []
     for row in configuration.splitlines():
-        if row.startswith("interface "):
+        if row.startswith("interface ") and len(row.split()) > 1:
             lines = found[row.split()[1]] = []
         elif row.startswith(" "):
             lines.append(row.strip())

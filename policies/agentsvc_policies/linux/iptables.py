@@ -105,6 +105,32 @@ class Iptables(Dialect):
             [Batch("ipset", [f"destroy {name}" for name in listing.sets])] if listing.sets else []
         )
 
+    def restoration(self, listing: Listing, writes_frame: bool) -> list[Batch]:
+        rows = [
+            (table, f":{self._prefix}{name} - [0:0]")
+            for name, tables in listing.chains.items()
+            for table in tables.split()
+        ]
+        rows += (("mangle", rule.text) for rule in listing.rules)
+        rows += self._commands(steps.Seal(listing.seal), listing) if listing.seal else ()
+        hooks = [("mangle", "first", f"{hook} -j {chain}") for hook, chain in self._hooks()] * writes_frame
+        old_hooks = []
+        for table, place, _, rule in (row.split(" ", 3) for row in listing.frame):
+            if rule.startswith(self._prefix):
+                rows.append((table, f"-A {rule}"))
+            elif writes_frame:
+                old_hooks.append((table, place, rule))
+        batches = [self._restore(list(dict.fromkeys(rows)))] if rows else []
+        # Any one of these hooks may be absent, which fails its batch alone.
+        gone = dict.fromkeys((table, f"-D {rule}") for table, _, rule in (*hooks, *old_hooks))
+        back = [(table, f"{'-A' if place == 'late' else '-I'} {rule}") for table, place, rule in old_hooks]
+        batches += (self._restore([row]) for row in gone)
+        return batches + ([self._restore(back[::-1])] if back else [])
+
+    def reversal(self, step: steps.AddElements | steps.DeleteElements) -> Batch:
+        verb = "del" if isinstance(step, steps.AddElements) else "add"
+        return Batch("ipset", [f"{verb} {step.name} {element} -exist" for element in step.elements])
+
     def script(self, batch: Batch) -> list[str]:
         return [f"{'ipset restore' if batch.tool == 'ipset' else batch.tool} <<'END'", *batch.lines, "END"]
 

@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 from agentsvc_policies import addresses, ranges
 from agentsvc_policies.addresses import BITS, Family, Masked, Part
+from agentsvc_policies.errors import invalid
 from agentsvc_policies.linux.lines import Key
 from agentsvc_policies.linux.steps import Dialect
-from agentsvc_policies.model import Match
+from agentsvc_policies.model import Match, Policy
 from agentsvc_policies.ranges import Ranges
 from agentsvc_policies.services import TCP, UDP
 
 FEW = 8  # up to this many ranges cost less as plain rules than as sets
+MAX_ELEMENTS = 4_000_000
+_MOST_A_RANGE = 2 * 32 * 15 * FEW  # an IPv6 range, at 15 elements for each hex digit of each end, with ports
 
 # Each prefix length in use costs every packet a lookup, so the others are expanded into these.
 _LENGTHS = {4: (8, 12, 16, 18, 20, 22, 24, 26, 28, 32), 6: tuple(range(4, 129, 4))}
@@ -38,7 +41,7 @@ def count(part: Part | None) -> int:
     return 0 if part is None or isinstance(part, Masked) else len(part) // 2
 
 
-def shape_of(match: Match, dialect: Dialect) -> Shape:
+def shape_of(match: Match, dialect: Dialect | type[Dialect]) -> Shape:
     """Key on the longer address list. A short rule is keyed on all it can, to share sets with others."""
     sources, destinations = count(match.source), count(match.destination)
     short = 0 < max(sources, destinations) <= FEW
@@ -71,6 +74,31 @@ def elements(match: Match, shape: Shape, dialect: Dialect) -> dict[Key, list[str
             else [dialect.element(row, port) for row in product(*columns) for port in ports]
         )
     return found
+
+
+def check_size(policy: Policy, dialect: type[Dialect]) -> None:
+    """Raise InputError if ranges and odd prefix lengths would expand into too many elements."""
+    if policy.weight * _MOST_A_RANGE <= MAX_ELEMENTS:
+        return
+    left = MAX_ELEMENTS
+    for rule in policy.rules:
+        shape = shape_of(rule.match, dialect)
+        made = len((shape.service and _ports(rule.match)) or [None])
+        for keyed, part in zip(shape[:2], rule.match[:2], strict=True):
+            made *= _element_count(rule.family, part, left) if keyed and part else 1
+        if (left := left - made) < 0:
+            cause = f"with this rule, the policy expands into more than {MAX_ELEMENTS:,} set elements"
+            raise invalid(cause, "rules", rule.written.start)
+
+
+def _element_count(family: Family, part: Ranges, enough: int) -> int:
+    if (least := ranges.block_count(part)) > enough or least == ranges.size(part):
+        return least
+    bits, expanded, made = BITS[family], _EXPANDED[family], 0
+    for _, free in ranges.blocks(part):
+        if (made := made + (1 << expanded[bits - free] - bits + free)) > enough:
+            break
+    return made
 
 
 def host_key(family: Family) -> Key:

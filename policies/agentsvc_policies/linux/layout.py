@@ -14,7 +14,7 @@ from itertools import groupby
 from agentsvc_policies.composition import EXEMPT
 from agentsvc_policies.linux import keys
 from agentsvc_policies.linux.keys import Shape
-from agentsvc_policies.linux.lines import LIST, Clause, Key, Line, Lookup, Members, Verdict, digest
+from agentsvc_policies.linux.lines import LIST, POOL, Clause, Key, Line, Lookup, Members, Verdict, digest
 from agentsvc_policies.linux.steps import Dialect
 from agentsvc_policies.model import ANY, DEFAULT_PRIORITY, Direction, Match, Policy, Rule
 
@@ -54,7 +54,7 @@ class Layout:
     def _pool(self, priority: int) -> "_Segment":
         order = (-priority, 0, "")
         if order not in self._segments:
-            self._segments[order] = _Segment(self._dialect, f"(blocks-{priority})", pooled=True)
+            self._segments[order] = _Segment(self._dialect, f"{POOL}{priority})", pooled=True)
         return self._segments[order]
 
 

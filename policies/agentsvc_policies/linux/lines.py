@@ -37,6 +37,8 @@ class Members:
             self.touched.update(elements)
 
 
+POOL = "(blocks-"  # the start of the label of the rules that blocks share
+
 LIST = "s"  # holds the addresses of rules, and is edited in place
 CONSTANT = "c"  # named after its contents
 METER = "m"  # filled by the kernel, for a rate limit

@@ -83,6 +83,30 @@ class Nftables(Dialect):
     def removal(self, listing: Listing) -> list[Batch]:
         return [Batch("nft", [f"add table {self.table}", f"delete table {self.table}"])]
 
+    def restoration(self, listing: Listing, writes_frame: bool) -> list[Batch]:
+        if not listing.chains:
+            return self.removal(listing)
+        rules = {name: list[str]() for name in listing.chains}
+        for name, _, rule in (row.partition(": ") for row in listing.frame):
+            if rule and rule != listing.chains[name]:
+                rules[name].append(rule)
+        rules["rules"] = [rule.text for rule in listing.rules]
+        rules["seal"] = [_commented(NewRule("continue", listing.seal))] if listing.seal else []
+        new_hooks = [hook for hook in self._hooks() if listing.chains.get(hook) != _declaration(hook)]
+        lines = [
+            line for name in rules for line in self._chain(name, rules[name], listing.chains.get(name, ""))
+        ]
+        lines.sort(key=lambda line: line.startswith("add rule"))
+        batches = [
+            [f"flush chain {self.table} {hook}", f"delete chain {self.table} {hook}"] for hook in new_hooks
+        ]
+        batches += [lines] + [[f"add table {self.table} {{ flags dormant; }}"]] * ("dormant" in listing.frame)
+        return [Batch("nft", each) for each in batches]
+
+    def reversal(self, step: steps.AddElements | steps.DeleteElements) -> Batch:
+        both: list[Step] = [steps.AddElements(*step), steps.DeleteElements(*step)]
+        return self.batches(both if isinstance(step, steps.AddElements) else both[:1], Listing())[0]
+
     def script(self, batch: Batch) -> list[str]:
         return batch.lines
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from itertools import count, groupby, islice
 from typing import NamedTuple
 
-from agentsvc_policies.linux.lines import LIST, Line, Members, SetSpec, digest
+from agentsvc_policies.linux.lines import LIST, POOL, Line, Members, SetSpec, digest
 from agentsvc_policies.linux.steps import (
     AddElements,
+    Batch,
     CreateSet,
     DeleteElements,
     DeleteRule,
@@ -76,6 +77,16 @@ class Plan:
     added: int
     removed: int
     entries: int
+    risk: str | None  # names what could lock us out: new hooks, or any rule that is not a block's
+
+    def undo(self, dialect: Dialect, listing: Listing) -> list[Batch]:
+        """Back to `listing` from any point of this plan, until it destroys the unused sets."""
+        edited = [change for change in self.sets if not change.is_new]
+        return [
+            *(dialect.reversal(DeleteElements(each.name, each.delete)) for each in edited if each.delete),
+            *dialect.restoration(listing, self.writes_frame),
+            *(dialect.reversal(AddElements(each.name, each.add)) for each in edited if each.add),
+        ]
 
     def settle(self, held: Held) -> None:
         """Record that the device's sets are now as planned."""
@@ -125,9 +136,9 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
         if change.delete and not (sealed and change.name in live):
             (finish if change.name in live else prepare).append(DeleteElements(change.name, change.delete))
     dropped = held.sets.keys() - {change.name for change in sets.values()}
-    finish += map(DestroySet, sorted(dropped))
     in_place = {stem: c for stem, c in sets.items() if sealed and c.name in live and (c.add or c.delete)}
     transactions = [prepare, *_in_safe_order(rows, lines, rules, in_place), finish]
+    transactions.append([DestroySet(name) for name in sorted(dropped)])
 
     lists = [change for change in sets.values() if change.spec.role == LIST]
     added = sum(len(change.add) for change in lists)
@@ -139,6 +150,9 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
             added, removed = added - carried, removed + len(elements) - carried
     before = {rule.comment for rule in listing.rules if _ENTRY in rule.comment}
     after = {rule.comment for rule in rules if _ENTRY in rule.comment}
+    edits = [old.comment for old, new in rows if old and new is None]
+    edits += (rules[new].comment for old, new in rows if not old and new is not None)
+    risky = [comment for comment in edits if not comment.startswith(POOL)]
     return Plan(
         transactions=[steps for steps in transactions if steps],
         rules=rules,
@@ -149,6 +163,7 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
         added=added + len(after - before),
         removed=removed + len(before - after),
         entries=sum(len(change.spec.members.counts) for change in lists) + len(after),
+        risk=digest(f"{writes_frame} {risky}") if writes_frame or risky else None,
     )
 
 

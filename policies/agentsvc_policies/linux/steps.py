@@ -137,6 +137,14 @@ class Dialect(ABC):
         """The commands that take away everything in `listing`."""
 
     @abstractmethod
+    def restoration(self, listing: Listing, writes_frame: bool) -> list[Batch]:
+        """The commands that bring back the chains of `listing`, however far a change has got."""
+
+    @abstractmethod
+    def reversal(self, step: AddElements | DeleteElements) -> Batch:
+        """The commands that undo the step, whether it has been taken wholly, partly or not at all."""
+
+    @abstractmethod
     def script(self, batch: Batch) -> list[str]:
         """A batch as a person would run it."""
 
