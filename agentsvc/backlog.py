@@ -50,7 +50,7 @@ class Backlog:
 
 
 def _merge(older: Task, newer: Task) -> Task:
-    if older and older[0].digest == newer[0].digest:
+    if older and older[0].content == newer[0].content:
         return older + newer
     for job in older:
         if job.result.status == "pending":

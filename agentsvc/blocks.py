@@ -18,6 +18,10 @@ def claim_name(owner: str, tag: str, address: str, destination: bool) -> str:
     return f"block:{owner}:{tag}:{'to' if destination else 'from'}:{plain}"
 
 
+def claim_owner(name: str) -> str | None:
+    return name.split(":")[1] if name.startswith("block:") else None
+
+
 def block_document(
     name: str, address: str, destination: bool, ttl: str | float | None, targets: Sequence[str] | None
 ) -> dict[str, Any]:

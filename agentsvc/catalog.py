@@ -2,16 +2,17 @@
 
 import asyncio
 import heapq
+import json
 import time
 from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
+from agentsvc.access.agents import Holdings
 from agentsvc.errors import NotFound
 from agentsvc.reports import PolicySummary
-from agentsvc.store.database import Version
-from agentsvc_policies import addresses, composition
-from agentsvc_policies.addresses import Addresses
+from agentsvc.store.records import Version
+from agentsvc_policies import composition, extent
 from agentsvc_policies.errors import quoted
 from agentsvc_policies.model import Policy
 
@@ -29,20 +30,12 @@ class Active(NamedTuple):
             | {"priority": policy.priority, "direction": policy.direction, "is_block": policy.is_block}
         )
 
-    def names(self, wanted: Addresses) -> bool:
-        """Whether some rule has one of these addresses in its source or destination."""
-        return any(
-            addresses.overlap(rule.family, part, other)
-            for rule in self.policy.rules
-            for other in wanted.get(rule.family, ())
-            for part in rule.match[:2]
-            if part
-        )
-
 
 class Catalog:
     def __init__(self) -> None:
         self.active: dict[str, Active] = {}
+        self.sharing: dict[str, tuple[set[str], Active]] = {}  # policies, with the shared networks they use
+        self.holdings = Holdings()
         self._permitting: dict[str, Active] = {}
         self._expiries: list[tuple[float, str, int]] = []
         self._sooner = asyncio.Event()
@@ -55,8 +48,14 @@ class Catalog:
     def put(self, name: str, active: Active | None) -> None:
         self.active.pop(name, None)
         self._permitting.pop(name, None)
+        self.sharing.pop(name, None)
+        self.holdings.put(name, "", None)
         if active:
             self.active[name] = active
+            if active.version.networks:
+                self.sharing[name] = set(json.loads(active.version.networks)), active
+            if active.version.strict:
+                self.holdings.put(name, active.version.owner, extent.measure(active.policy))
             if not active.policy.is_block:
                 self._permitting[name] = active
             self.watch_expiry(active.version)

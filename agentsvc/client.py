@@ -1,6 +1,8 @@
 """A synchronous client of the HTTP API."""
 
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -25,10 +27,14 @@ class ApiError(ServiceError):
 class Client:
     """Changes return the service's reply whatever their status. `options` are the API's query parameters."""
 
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(
+        self, url: str, token: str, ca_cert: Path | None = None, client_cert: Path | None = None
+    ) -> None:
         self._url = url.rstrip("/")
         self._session = requests.Session()
         self._session.headers["Authorization"] = f"Bearer {token}"
+        self._session.cert = str(client_cert) if client_cert else None
+        self._verify = str(ca_cert) if ca_cert else True
         self._session.trust_env = url.startswith("https:")  # never show the token to a proxy in clear
 
     def apply(self, policy: bytes | Json, /, **options: Any) -> Json:
@@ -48,7 +54,22 @@ class Client:
         return self.call("DELETE", "/blocks", {"addresses": list(addresses), **options})
 
     def probe(self, device: str) -> Json:
-        return self.call("POST", f"/devices/{quote(device, safe='')}/probe")
+        return self.act_on(device, "probe")
+
+    def act_on(self, device: str, action: str, **options: Any) -> Json:
+        """Probe, pause, resume or release a device."""
+        return self.call("POST", f"/devices/{quote(device, safe='')}/{action}", options)
+
+    def confirm(self, deployment: str) -> Json:
+        return self.call("POST", f"/deployments/{quote(deployment, safe='')}/confirm")
+
+    def put_network(self, name: str, addresses: Sequence[str], **options: Any) -> Json:
+        return self.call(
+            "PUT", f"/networks/{quote(name, safe='')}", options, json={"addresses": list(addresses)}
+        )
+
+    def revoke(self, token: str, withdraw: bool = False) -> Json:
+        return self.call("DELETE", f"/tokens/{quote(token, safe='')}", {"withdraw": withdraw})
 
     def get(self, path: str, **query: Any) -> Json:
         return self.call("GET", path, query)
@@ -56,7 +77,9 @@ class Client:
     def call(self, method: str, path: str, query: Mapping[str, Any] | None = None, **body: Any) -> Json:
         timeout = (10, float((query or {}).get("wait") or 30) + _GRACE_SECONDS)
         try:
-            response = self._session.request(method, self._url + path, params=query, timeout=timeout, **body)
+            response = self._session.request(
+                method, self._url + path, params=query, timeout=timeout, verify=self._verify, **body
+            )
             reply: Json = response.json()
         except requests.JSONDecodeError:
             raise ServiceError(
@@ -65,6 +88,12 @@ class Client:
         except requests.ReadTimeout:
             raise ServiceError(
                 f"{self._url} did not answer in time; the change may still take effect"
+            ) from None
+        except requests.exceptions.SSLError as error:
+            found = re.search(r"\[SSL[^\]]*\] ([^(]+)", str(error))
+            cause = found[1].strip() if found else "the handshake failed"
+            raise ServiceError(
+                f"no TLS connection to {self._url}: {cause}; see --ca-cert and --client-cert"
             ) from None
         except requests.RequestException as error:
             cause = "is `agentsvc serve` running?" if "refused" in str(error) else type(error).__name__

@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
 from agentsvc.reports import DeploymentReport, DeviceResult, Status
-from agentsvc.store.database import DeploymentRow, Version
+from agentsvc.store.records import DeploymentRow, Version
 from agentsvc_policies.model import Policy
 
 _RESULTS = TypeAdapter(list[DeviceResult])
@@ -21,12 +22,28 @@ class Probe(Enum):
     SHARED = auto()  # the latest earlier reading, and one after the whole burst
 
 
+class Undo(NamedTuple):
+    """Deployments that are rolled back together. `restore` says whether they were still the newest."""
+
+    deployments: list["Deployment"]
+    restore: Callable[[], Awaitable[bool]]
+
+
 class Deployment:
-    def __init__(self, version: Version, on_update: Callable[["Deployment"], None]) -> None:
-        self.version = version
+    def __init__(
+        self, version: Version, on_update: Callable[["Deployment"], None], confirm_by: float | None
+    ) -> None:
+        self.version, self.confirm_by = version, confirm_by
+        self.size = 0  # how many addresses and ranges came in its request
         self.results: dict[str, DeviceResult] = {}
         self.awaited: set[str] = set()  # devices with news still to come that a reply should wait for
-        self.may_roll_back = False
+        self.may_roll_back = False  # if a device refuses it
+        self.guarded = False  # it is rolled back if it breaks a guard
+        self.tripped: set[str] = set()  # the devices whose guard it broke
+        self.reason: str | None = None  # why it must be rolled back
+        self.undo: Undo | None = None  # default: return to its policy's last good version
+        self.is_new = True  # until its first update
+        self.logged: Status = "pending"
         self.outcome: Status | None = None  # set by a rollback; it overrides what the devices say
         self.settled = asyncio.Event()
         self._on_update = on_update
@@ -40,6 +57,7 @@ class Deployment:
 
     def updated(self) -> None:
         self._on_update(self)
+        self.is_new = False
         if not self.awaited and self.outcome != "rolling_back":
             self.settled.set()
 
@@ -51,13 +69,21 @@ class Deployment:
             policy=version.policy,
             version=version.number,
             created_at=version.created_at,  # type: ignore[arg-type]
+            confirm_by=self.confirm_by,  # type: ignore[arg-type]
+            reason=self.reason,
             devices=list(self.results.values()),
         )
 
     def row(self) -> DeploymentRow:
         version, devices = self.version, _RESULTS.dump_json(list(self.results.values()))
         return DeploymentRow(
-            version.deployment, version.policy, version.number, version.created_at, self.status, devices
+            version.deployment,
+            version.policy,
+            version.number,
+            version.created_at,
+            self.status,
+            devices,
+            self.reason,
         )
 
 
@@ -76,6 +102,7 @@ class Job:
     accept_seconds: float = 0
     reviewed: bool = True  # the device's addresses were known when the policy was accepted
     queued_at: float = field(default_factory=time.perf_counter)
+    changed: bool = False  # its push sent something
     held_back: bool = False  # until the probe before it has run
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -84,8 +111,10 @@ class Job:
         return self.deployment.version.policy
 
     @property
-    def digest(self) -> str | None:
-        return self.deployment.version.digest if self.policy else None
+    def content(self) -> object:
+        """Equal in jobs that ask for the same thing."""
+        version = self.deployment.version
+        return (version.digest, version.networks, version.strict) if self.policy else None
 
     @property
     def weight(self) -> int:

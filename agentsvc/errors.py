@@ -11,3 +11,15 @@ class NotFound(ServiceError):
 
 class StoreError(ServiceError):
     """The store could not be read or written. Nothing was changed."""
+
+
+class Forbidden(ServiceError):
+    """The sender's role or limits do not allow it."""
+
+
+class Conflict(ServiceError):
+    """It cannot be done as things stand."""
+
+
+class Stale(ServiceError):
+    """The sender named a version that is not the current one."""

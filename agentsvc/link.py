@@ -1,33 +1,35 @@
 """One device's driver, with what is known about the device: connecting, looking, and making it match."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 from agentsvc.figures import Figures
+from agentsvc.vetoes import Room, Vetoed, Vetoes
 from agentsvc.wanted import Wanted
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Plan, Scope
-from agentsvc_drivers.errors import Overflow, Refused, Unusable
+from agentsvc_drivers.errors import Drifted, Final, Refused, Unusable
 from agentsvc_drivers.platforms import PLATFORMS
 from agentsvc_drivers.threads import compute
 
 
-class Vetoed(Refused):
-    """The service itself will not send a change. The device has not been touched."""
-
-
 class Link:
-    def __init__(self, device: Device, wanted: Wanted, scope: Scope) -> None:
-        self._wanted = wanted
+    def __init__(
+        self, device: Device, wanted: Wanted, vetoes: Vetoes, scope: Scope, on_drift: Callable[[str], None]
+    ) -> None:
+        """`on_drift` is told what was found, once it has been put right."""
+        self._wanted, self._vetoes, self._on_drift = wanted, vetoes, on_drift
         self._new_driver = partial(PLATFORMS[device.platform].driver, device, scope)
         self.driver = self._new_driver()
         self.in_doubt = True  # the device may differ from the driver's picture of it
         self.installed = False  # it holds rules of agentsvc
         self.entries: int | None = None
+        self.drift: str | None = None  # found, and not yet repaired
 
     async def connect(self) -> None:
         await self.driver.connect()
+        await self.driver.take_charge()
         await self.survey(thorough=True)
         if self.installed and (typo := self._wanted.unknown_interface()):
             raise Unusable(f"{typo}; its rules are left as they are")
@@ -39,13 +41,23 @@ class Link:
             self.driver = self._new_driver()
             self._wanted.forget_staged()
 
+    async def release(self) -> None:
+        try:
+            await self.driver.connect()
+            await self.driver.release()
+            self.installed, self.entries = False, 0
+        finally:
+            await self.close()
+
     async def survey(self, thorough: bool) -> None:
-        facts = await self.driver.facts()
+        facts, had_rules = await self.driver.facts(), self.installed
         if not self._wanted.is_staged_for(facts):
             await asyncio.to_thread(self._wanted.learn, self.driver, facts)
         self.installed, self.in_doubt = await self.driver.read(thorough), False
+        if had_rules and not self.installed and self._wanted.taken:
+            self.drift = "our rules were gone, as after a reboot"
 
-    async def sync(self, figures: Figures, weight: int, approve: Callable[[Plan], Awaitable[None]]) -> Plan:
+    async def sync(self, figures: Figures, weight: int, room: Room) -> Plan:
         """Push and read back. A refusal counts only if it follows a fresh look at the device."""
         while True:
             if looked := self.in_doubt:
@@ -54,7 +66,7 @@ class Link:
             try:
                 with figures.phase("compile"):
                     plan: Plan = await compute(weight + looked * (self.entries or 0), self.driver.plan)
-                await approve(plan)
+                await self._vetoes.approve(plan, room, self.entries or 0)
                 with figures.phase("push"):
                     await self.driver.push(plan)
                 with figures.phase("verify"):
@@ -63,8 +75,12 @@ class Link:
                 raise
             except Refused as error:
                 self.in_doubt = True
-                if looked or isinstance(error, Overflow):
+                self.drift = str(error) if isinstance(error, Drifted) else self.drift
+                if looked or isinstance(error, Final):
                     raise
             else:
                 self.entries, self.installed = plan.entries, self.installed or not plan.is_empty
+                if drift := self.drift:
+                    self.drift = None
+                    self._on_drift(drift)
                 return plan

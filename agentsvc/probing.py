@@ -8,24 +8,43 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from agentsvc import guard
 from agentsvc.deployments import Job, Probe
 from agentsvc.reports import ProbePair, ProbeReading
+from agentsvc.store.records import Event
 from agentsvc_drivers.device import Device
-from agentsvc_drivers.probes import Prober
+from agentsvc_drivers.probes import Prober, probe_ends
+from agentsvc_policies.address_text import parse_addresses
 
 _QUIET_SECONDS = 0.5  # a burst is over when no change has come for this long
 _LONGEST_BURST_SECONDS = 30
+_READINGS_TO_TRIP = 3
+_ROLLBACK_SECONDS = 10  # how long the next probed change waits for a rollback to land
 
 
 class Probing:
-    def __init__(self, device: Device, prober: Prober, release: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        device: Device,
+        prober: Prober,
+        release: Callable[[], None],
+        note: Callable[[Event], None],
+    ) -> None:
         """`release` is called when a job is no longer held back."""
-        self._device, self._prober, self._release = device, prober, release
+        self._name, self._device, self._prober, self._release, self._note = (
+            name,
+            device,
+            prober,
+            release,
+            note,
+        )
+        self._guard = device.probes and device.probes.guard
         self._line: deque[Job] = deque()  # probed changes go one at a time
         self._burst: list[Job] = []
-        self._work = asyncio.Event()
+        self._between: list[Job] | None = None  # those pushed since the probed change's first reading
+        self._work, self._pushed = asyncio.Event(), asyncio.Event()
         self._has_begun = False
-        self._pushes = 0
         self._last_push = 0.0
         self.latest: ProbeReading | None = None
 
@@ -49,9 +68,11 @@ class Probing:
         else:
             result.not_measured["probes.before"] = "a block does not wait for a probe, and none had run yet"
 
-    def pushed(self, jobs: list[Job], changed: bool) -> None:
-        self._pushes += changed
+    def pushed(self, jobs: list[Job]) -> None:
         self._last_push = time.monotonic()
+        self._pushed.set()
+        if self._between is not None:
+            self._between += (job for job in jobs if job.changed)
         if sharing := [job for job in jobs if job.probe is Probe.SHARED]:
             self._burst += sharing
             self._work.set()
@@ -67,13 +88,7 @@ class Probing:
             await connected.wait()
             self._work.clear()
             if self._line:
-                job = self._line.popleft()
-                try:
-                    await self._around(job)
-                finally:  # whatever became of the probes
-                    self._let_go(job)
-                    job.probe = Probe.NONE
-                    job.announce(last=job.ended.is_set())
+                await self._next_in_line()
             elif self._burst:
                 await self._after_burst()
             elif not self._has_begun:  # so that the first block has something to compare with
@@ -81,20 +96,68 @@ class Probing:
             else:
                 await self._work.wait()
 
+    async def _next_in_line(self) -> None:
+        job = self._line.popleft()
+        try:
+            if not job.ended.is_set():
+                await self._around(job)
+        finally:  # whatever became of the probes
+            self._let_go(job)
+            self._pushed.clear()
+            job.probe, self._between = Probe.NONE, None
+            job.announce(last=job.ended.is_set())
+        if self._name in job.deployment.tripped:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._pushed.wait(), _ROLLBACK_SECONDS)
+
     async def _around(self, job: Job) -> None:
-        if job.ended.is_set():
-            return
-        pushes, before = self._pushes, await self.measure()
+        result, between = job.result, list[Job]()
+        self._between = between
+        before = guard.most_lenient([await self.measure() for _ in range(2 if self._guard else 1)])
         self._let_go(job)
         await job.ended.wait()
-        result = job.result
-        result.probes = ProbePair(before=before)
+        result.probes = pair = ProbePair(before=before)
         result.not_measured["probes.after"] = "the change was not enforced"
-        if result.status == "enforced":
-            result.probes.after = await self.measure()
-            del result.not_measured["probes.after"]
-            if self._pushes - pushes > bool(result.added or result.removed) or result.shared_with:
-                result.probes, result.not_measured["probes"] = None, "another change came between the probes"
+        if result.status != "enforced":
+            return
+        pair.after, breach = await self._judge(before if job.changed else None)
+        del result.not_measured["probes.after"]
+        others = [other for other in between if other is not job]
+        if breach:
+            to_blame = job.deployment.guarded and not await self._may_have_cut_probes(others)
+            self._tripped(job, pair, breach, to_blame)
+        if others and self._name not in job.deployment.tripped:
+            result.probes, result.not_measured["probes"] = None, "another change came between the probes"
+
+    async def _judge(self, before: ProbeReading | None) -> tuple[ProbeReading, str | None]:
+        """A reading, and how it breaks the guard, if one figure does so several times in a row."""
+        after = await self.measure()
+        if not (self._guard and before):
+            return after, None
+        broken = guard.breaches(self._guard, before, after)
+        for _ in range(_READINGS_TO_TRIP - 1):
+            if broken:
+                after = await self.measure()
+                broken = {
+                    k: how for k, how in guard.breaches(self._guard, before, after).items() if k in broken
+                }
+        return after, "; ".join(broken.values()) or None
+
+    async def _may_have_cut_probes(self, others: list[Job]) -> bool:
+        blocks = [job.policy for job in others if job.policy and job.policy.is_block]
+        ends = parse_addresses(await probe_ends(self._device)) if blocks else {}
+        return any(block.names(ends) for block in blocks)
+
+    def _tripped(self, job: Job, pair: ProbePair, breach: str, to_blame: bool) -> None:
+        deployment, version = job.deployment, job.deployment.version
+        detail = {"breach": breach, "rolls_back": to_blame, **pair.model_dump(mode="json")}
+        self._note(
+            Event("guard", policy=version.policy, version=version.number, device=self._name, detail=detail)
+        )
+        job.result.notes.append(f"the guard of {self._name} tripped: {breach}")
+        if to_blame:
+            deployment.tripped.add(self._name)
+            deployment.reason = deployment.reason or job.result.notes[-1]
 
     def _let_go(self, job: Job) -> None:
         if job.held_back:
@@ -107,9 +170,13 @@ class Probing:
                 while (wait := self._last_push + _QUIET_SECONDS - time.monotonic()) > 0 and not self._line:
                     await asyncio.sleep(wait)
         jobs, self._burst = self._burst, []
-        reading = await self.measure()
+        changed = [job for job in jobs if job.changed]
+        before = changed[0].result.probes.before if changed and changed[0].result.probes else None
+        after, breach = await self._judge(before)
+        if breach:
+            self._tripped(changed[-1], ProbePair(before=before, after=after), breach, to_blame=False)
         for job in jobs:
             assert job.result.probes
-            job.result.probes.after = reading
+            job.result.probes.after = after
             job.result.not_measured.pop("probes.after", None)
             job.announce(last=True)

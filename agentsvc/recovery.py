@@ -1,18 +1,20 @@
 """Start-up: load what is wanted, and take up the deployments that had not ended."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
 from agentsvc import history
 from agentsvc.catalog import Active, Catalog
 from agentsvc.deployments import Deployment, Job, stored_report
-from agentsvc.drafts import stored_draft, stored_policy
+from agentsvc.dispatch import Dispatcher
+from agentsvc.drafts import stored_draft
 from agentsvc.errors import ServiceError
 from agentsvc.reconciler import Reconciler
 from agentsvc.reports import DeviceResult
-from agentsvc.store.database import Database, DeploymentRow, Version
+from agentsvc.store.database import Database
 from agentsvc.store.journal import Journal
+from agentsvc.store.records import DeploymentRow, Version
 from agentsvc.wanted import Taken
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_drivers.platforms import PLATFORMS
@@ -33,32 +35,32 @@ async def resume(
     catalog: Catalog,
     inventory: Inventory,
     devices: Mapping[str, Reconciler],
-    on_update: Callable[[Deployment], None],
+    dispatcher: Dispatcher,
 ) -> None:
     newest, overtaken = await journal.run(partial(_load, inventory))
     for name in await journal.run(Database.managed_devices):
         if name in devices:
-            devices[name].is_ours = True
+            devices[name].vetoes.is_ours = True
     for stored in newest:
         version, policy, targets = stored[:3]
         catalog.put(version.policy, Active(version, policy, tuple(targets)) if policy else None)
         if stored.unfinished:
-            _take_up(stored, Deployment(version, on_update), devices)
+            _take_up(stored, dispatcher.deployment(version, stored.unfinished.confirm_by), devices)
         elif policy:
             for name in targets:
                 devices[name].wanted.taken[policy.name] = Taken(policy, version.expires_at)
     for row in overtaken:
-        if row.status != "partial":
-            status = "superseded" if row.status == "pending" else "failed"
+        if row.status in ("pending", "rolling_back"):
+            refused = any(result.status == "failed" for result in stored_report(row).devices)
+            status = "superseded" if row.status == "pending" else "failed" if refused else "rolled_back"
             journal.record(row.id, partial(row._replace, status=status))
 
 
 def _load(inventory: Inventory, database: Database) -> tuple[list[_Stored], list[DeploymentRow]]:
-    statuses = ("pending", "partial", "rolling_back")
-    unfinished = {row.id: row for status in statuses for row in database.deployments(status=status)}
+    unfinished = {row.id: row for row in database.unfinished_deployments()}
     newest = []
     for version, body in database.newest_versions():
-        policy, row = stored_policy(body) if body else None, unfinished.pop(version.deployment, None)
+        policy, row = stored_draft(database, version, body).policy, unfinished.pop(version.deployment, None)
         taken = history.taken_versions(database, version, inventory.devices) if row else {}
         policies = {each: stored_draft(database, each).policy for each in set(taken.values())}
         earlier = {
@@ -95,6 +97,9 @@ def _targets(database: Database, version: Version, policy: Policy, inventory: In
 def _take_up(stored: _Stored, deployment: Deployment, devices: Mapping[str, Reconciler]) -> None:
     assert stored.unfinished
     version = stored.version
+    deployment.size = stored.policy.weight - len(stored.policy.rules) if stored.policy else 0
+    deployment.logged = stored_report(stored.unfinished).status
+    deployment.reason = stored.unfinished.reason  # a rollback that was decided on, and not yet stored
     recorded = {result.device: result for result in stored_report(stored.unfinished).devices}
     for name, device in devices.items():
         share = stored.policy if name in stored.targets else None

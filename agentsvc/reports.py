@@ -81,6 +81,10 @@ class DeploymentReport(Report):
     policy: str
     version: int | None
     created_at: datetime
+    confirm_by: datetime | None = None
+    """It is rolled back at this time, unless it is confirmed. Null once it has been."""
+    reason: str | None = None
+    """Why it was rolled back."""
     devices: list[DeviceResult]
 
 
@@ -128,6 +132,8 @@ class DeviceReport(Report):
     transport: str
     groups: list[str]
     reachable: bool
+    paused: bool
+    """It is paused or released, and `error` says until when."""
     error: str | None
     software: str | None
     policies: int

@@ -1,18 +1,22 @@
-"""Taking back a version that a device refused."""
+"""Taking back a version that a device refused, that broke a guard, or that nobody confirmed."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from agentsvc import history
-from agentsvc.deployments import Deployment
+from agentsvc.deployments import Deployment, Undo
+from agentsvc.dispatch import Dispatcher
 from agentsvc.drafts import Draft, stored_draft
-from agentsvc.errors import StoreError
+from agentsvc.errors import Conflict, StoreError
+from agentsvc.networks import Networks
 from agentsvc.reports import Status
-from agentsvc.store.database import SELF, Change, Database
+from agentsvc.store.database import Database
 from agentsvc.store.journal import Journal
-
-Write = Callable[[list[tuple[Change, Draft]]], Awaitable[list[Deployment | None]]]
+from agentsvc.store.records import SELF, Version
+from agentsvc_policies.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -20,46 +24,71 @@ log = logging.getLogger(__name__)
 class Rollbacks:
     """A rollback is one more write, made only if the failed version is still the newest."""
 
-    def __init__(self, journal: Journal, write: Write) -> None:
-        self._journal, self._write = journal, write
+    def __init__(
+        self,
+        journal: Journal,
+        dispatcher: Dispatcher,
+        networks: Networks,
+        spawn: Callable[[Awaitable[None]], None],
+    ) -> None:
+        self._journal, self._dispatcher, self._networks, self._spawn = journal, dispatcher, networks, spawn
         self._open: dict[str, list[Deployment]] = {}  # by policy
 
-    def begin(self, failed: Deployment) -> Awaitable[None]:
-        failed.may_roll_back, failed.outcome = False, "rolling_back"
-        self._open.setdefault(failed.version.policy, []).append(failed)
-        return self._store(failed)
-
-    def follow(self, later: Deployment) -> None:
-        """A rollback is over when a later version, normally its own, holds everywhere."""
-        for failed in list(self._open.get(later.version.policy, ())):
-            if failed.version.number < later.version.number and later.status == "enforced":
+    def follow(self, deployment: Deployment) -> None:
+        if deployment.may_roll_back and deployment.status == "partial":
+            refusing = next(result for result in deployment.results.values() if result.status == "failed")
+            deployment.reason = f"{refusing.device} refused it"
+        if deployment.reason and deployment.outcome is None:
+            self._begin(deployment)
+        # A rollback is over when a later version, normally its own, holds everywhere.
+        for failed in list(self._open.get(deployment.version.policy, ())):
+            if failed.version.number < deployment.version.number and deployment.status == "enforced":
                 for result in failed.results.values():
                     result.status = "failed" if result.status == "failed" else "rolled_back"
-                self._end(failed, "failed")
+                refused = any(result.status == "failed" for result in failed.results.values())
+                self._end(failed, "failed" if refused else "rolled_back")
 
-    async def _store(self, failed: Deployment) -> None:
+    def _begin(self, failed: Deployment) -> None:
+        undo = failed.undo or Undo([failed], partial(self._restore, failed))
+        for each in undo.deployments:
+            each.may_roll_back, each.outcome, each.reason = False, "rolling_back", failed.reason
+            self._open.setdefault(each.version.policy, []).append(each)
+        self._spawn(self._store(undo))
+
+    async def _store(self, undo: Undo) -> None:
+        outcome: Status = "superseded"
+        while True:
+            try:
+                if await undo.restore():
+                    return
+            except StoreError:
+                await asyncio.sleep(1)
+                continue
+            except (InputError, Conflict) as error:
+                log.error("cannot roll back %s: %s", undo.deployments[0].version.policy, error)
+                outcome = "partial"
+            for each in undo.deployments:
+                self._end(each, outcome)
+            return
+
+    async def _restore(self, failed: Deployment) -> bool:
+        await self._journal.flush()
         version = failed.version
-        refusing = [name for name, result in failed.results.items() if result.status == "failed"]
+        doubting = {name for name, result in failed.results.items() if result.status == "failed"}
+        good, draft = await self._journal.run(partial(_last_good, version, doubting | failed.tripped))
+        kept = {"expires_at": good.expires_at if draft.policy else None, "only_after": version.number}
 
-        def find(database: Database) -> tuple[Change, Draft]:
-            change = Change("rollback", SELF, version.policy, version.owner, only_after=version.number)
-            good = history.last_good(database, version, refusing)
-            if good is None or (good.expires_at is not None and good.expires_at <= time.time()):
-                return change, Draft(version.policy)
-            draft = stored_draft(database, good)
-            return change._replace(
-                owner=good.owner, document=draft.document, expires_at=good.expires_at
-            ), draft
+        async def store(draft: Draft) -> bool:
+            change = draft.change("rollback", SELF, good.owner, **kept)
+            return bool((await self._dispatcher.store_own([(change, draft)]))[0])
 
         try:
-            await self._journal.flush()
-            if not (await self._write([await self._journal.run(find)]))[0]:
-                self._end(failed, "superseded")
-        except StoreError as error:
-            log.error("cannot roll back %s: %s", version.policy, error)
-            self._end(failed, None)
+            async with self._networks.steady([draft]) as [current]:
+                return await store(current)
+        except InputError:  # a network that it used has gone since, or no longer suits it
+            return await store(draft)
 
-    def _end(self, failed: Deployment, outcome: Status | None) -> None:
+    def _end(self, failed: Deployment, outcome: Status) -> None:
         if failed in (waiting := self._open.get(failed.version.policy, [])):
             waiting.remove(failed)
             if not waiting:
@@ -67,3 +96,10 @@ class Rollbacks:
             failed.outcome = outcome
             failed.awaited.clear()
             failed.updated()
+
+
+def _last_good(failed: Version, doubting: set[str], database: Database) -> tuple[Version, Draft]:
+    good = history.last_good(database, failed, doubting)
+    if good is None or (good.expires_at is not None and good.expires_at <= time.time()):
+        return failed, Draft(failed.policy)
+    return good, stored_draft(database, good)

@@ -3,6 +3,7 @@
 import gc
 import signal
 import socket
+import ssl
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -17,6 +18,7 @@ from agentsvc.errors import ServiceError
 from agentsvc.service import Service
 from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.inventory import Inventory
+from agentsvc_policies.errors import invalid
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -30,16 +32,39 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, scheme: str = "http") -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def tls_context(certificate: Path, key: Path | None, client_ca: Path | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(certificate, key, password="")
+    except ssl.SSLError:
+        raise invalid(
+            f"{certificate} and {key or 'its key'} must be PEM files that match, with no password"
+        ) from None
+    if client_ca:
+        context.verify_mode = ssl.CERT_REQUIRED
+        try:
+            context.load_verify_locations(client_ca)
+        except ssl.SSLError:
+            raise invalid(f"{client_ca} holds no PEM certificate") from None
+    return context
 
 
 class Server:
-    def __init__(self, inventory: Inventory, database: Path, token: str, scope: Scope) -> None:
-        self.service = Service(inventory, database, scope)
+    def __init__(
+        self,
+        inventory: Inventory,
+        database: Path,
+        token: str,
+        scope: Scope,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
         app = Api()
-        app.state.service, app.state.token = self.service, token
+        self.service = app.state.service = Service(inventory, database, token, scope)
         config = uvicorn.Config(
             app,
             lifespan="off",
@@ -50,6 +75,8 @@ class Server:
             timeout_keep_alive=75,
             timeout_graceful_shutdown=3,
         )
+        config.load()
+        config.ssl = tls
         self._http = uvicorn.Server(config)
 
     def run(self, listener: socket.socket, on_ready: Callable[[], object]) -> None:

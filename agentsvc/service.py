@@ -1,75 +1,73 @@
-"""The one way in for a change: check it, store it, hand it to its devices, and report."""
+"""The service's parts, and the one way in for a change to a policy."""
 
 import asyncio
-import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Sequence
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from agentsvc.catalog import Active, Catalog
-from agentsvc.deployments import Deployment, Job, Probe
-from agentsvc.drafts import Draft, stored_draft
-from agentsvc.errors import NotFound, StoreError
+from agentsvc import history
+from agentsvc.access import agents
+from agentsvc.access.keyring import Keyring
+from agentsvc.access.roles import Sender
+from agentsvc.catalog import Catalog
+from agentsvc.confirmations import Confirmations
+from agentsvc.dispatch import Dispatcher, Request
+from agentsvc.drafts import Draft, draft, stored_draft
+from agentsvc.errors import Forbidden, NotFound, ServiceError, StoreError
+from agentsvc.monitoring import Monitor
+from agentsvc.networks import Networks
+from agentsvc.pauses import Pauses
 from agentsvc.reconciler import Reconciler
 from agentsvc.recovery import resume
-from agentsvc.reports import DeploymentReport, DeviceResult, Reply
+from agentsvc.reports import Reply
+from agentsvc.retention import Retention
+from agentsvc.review import Review
 from agentsvc.rollbacks import Rollbacks
-from agentsvc.store.database import SELF, Change, Database, Version
 from agentsvc.store.journal import Journal
-from agentsvc.wanted import NOTHING_LEFT
+from agentsvc.store.records import SELF, Batch, Repeated
 from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_drivers.probes import Prober
 from agentsvc_drivers.threads import compute
-from agentsvc_policies.errors import InputError, invalid, quoted
-from agentsvc_policies.model import Policy
-
-log = logging.getLogger(__name__)
-
-
-@dataclass
-class Request:
-    actor: str
-    wait: float = 30
-    dry_run: bool = False
-    probe: bool | None = None
-    received_at: float = field(default_factory=time.perf_counter)
-
-
-@dataclass
-class _Checked:
-    """A draft with what its devices make of it."""
-
-    draft: Draft
-    results: dict[str, DeviceResult] = field(default_factory=dict)  # by target device
-    unreviewed: set[str] = field(default_factory=set)
-    shadowed_by: list[str] = field(default_factory=list)
+from agentsvc_policies import extent
+from agentsvc_policies.errors import InputError, quoted
 
 
 class Service:
-    def __init__(self, inventory: Inventory, database: Path, scope: Scope) -> None:
-        self.inventory = inventory
-        self.journal = Journal(database)
-        self.catalog = Catalog()
+    def __init__(self, inventory: Inventory, database: Path, admin_token: str, scope: Scope) -> None:
+        self.inventory, self.catalog = inventory, Catalog()
+        self.journal = journal = Journal(database, lambda event: self.monitor.see(event))
         prober = Prober()
         self.devices = {
-            name: Reconciler(name, inventory, self.journal, prober, scope) for name in inventory.devices
+            name: Reconciler(name, inventory, journal, prober, scope) for name in inventory.devices
         }
+        self.monitor: Monitor = Monitor(self.devices, self.catalog, journal)
+        self.dispatcher = Dispatcher(journal, self.catalog, inventory, self.devices)
+        self.networks = Networks(journal, self.catalog, self.dispatcher, self._review)
+        self.keyring = Keyring(journal, admin_token, self._withdraw_all)
+        self.pauses = Pauses(journal, self.devices)
+        self.retention = Retention()
+        self._rollbacks = Rollbacks(journal, self.dispatcher, self.networks, self._spawn)
+        self.confirmations = Confirmations(journal, self.dispatcher)
+        self.dispatcher.watchers += self._rollbacks.follow, self.confirmations.follow, self.monitor.follow
         self._tasks: set[asyncio.Future[None]] = set()
-        self._rollbacks = Rollbacks(self.journal, self._write_own)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self.journal.open()
         try:
-            await resume(self.journal, self.catalog, self.inventory, self.devices, self._updated)
+            await self.networks.load()
+            await self.pauses.load()
+            await self.keyring.refresh()
+            await resume(self.journal, self.catalog, self.inventory, self.devices, self.dispatcher)
             await self._expire()
-            for work in (self._expire_forever(), *(device.run() for device in self.devices.values())):
+            for work in (self._expire_forever(), self.keyring.run(), self.retention.run(self.journal)):
                 self._spawn(work)
+            for device in self.devices.values():
+                self._spawn(device.run())
             yield
         finally:
             for task in self._tasks:
@@ -86,165 +84,119 @@ class Service:
         """Whether the policy is active, or some device has yet to drop it."""
         return name in self.catalog.active or any(device.knows(name) for device in self.devices.values())
 
-    async def change(
-        self, drafts: Sequence[Draft], request: Request, kind: Literal["apply", "rollback"] = "apply"
-    ) -> list[Reply]:
+    def draft(self, data: Any, sender: Sender) -> Draft:
+        """Safe to call in a thread."""
+        return draft(data, self.networks.lists, sender.limits)
+
+    async def change(self, drafts: Sequence[Draft], request: Request) -> list[Reply]:
         """Store all the drafts, or none if one is at fault, and deploy them."""
-        weight = sum(draft.policy.weight for draft in drafts if draft.policy)
-        checked = await compute(weight, lambda: [self._check(draft) for draft in drafts])
-        for each in checked:
-            if each.draft.policy and each.draft.policy.is_block:
-                each.shadowed_by = self.catalog.shadowing(each.draft.policy, each.results)
-        if request.dry_run:
-            return [await self._preview(each) for each in checked]
-        changes = [
-            Change(
-                kind if d.policy else "withdraw", request.actor, d.name, request.actor, d.document, _expiry(d)
-            )
-            for d in drafts
-        ]
+        return await self.once(request, partial(self._change, drafts, request, "apply"))
 
-        def follow(made: list[Version | None]) -> list[Deployment]:
-            return [
-                self._start(version, each, request)
-                for version, each in zip(made, checked, strict=True)
-                if version
-            ]
-
-        deployments = await self.journal.append(changes, follow)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(request.wait):
-                for deployment in deployments:
-                    await deployment.settled.wait()
-        for deployment in deployments:
-            deployment.may_roll_back = False  # the sender has been told that it is stored for good
-        return [
-            _reply(c, d.report(), d.version.expires_at) for c, d in zip(checked, deployments, strict=True)
-        ]
-
-    async def earlier(self, name: str, number: int | None) -> Draft:
-        """A stored version as a draft: the given one, or the last that differs from the newest."""
-
-        def find(database: Database) -> Draft:
-            versions = database.versions(name, None if number is None else number + 1, 1)
-            newest = versions[0] if versions else None
-            while number is None and newest and versions and versions[0].digest in (newest.digest, None):
-                versions = database.versions(name, versions[0].number, 1)
-            if not versions or number not in (None, versions[0].number):
-                raise NotFound(
-                    f"{quoted(name)} has no {'earlier version' if number is None else f'version {number}'}"
-                )
-            return stored_draft(database, versions[0])
-
-        return await self.journal.run(find)
-
-    def _check(self, draft: Draft) -> _Checked:
-        checked, policy = _Checked(draft), draft.policy
-        if policy is None:
-            return checked
-        self.inventory.check_targets(policy.targets or ())
-        anything_left = False
-        for name in self.inventory.select(policy.targets):
-            wanted = self.devices[name].wanted
+    async def once(self, request: Request, work: Callable[[], Awaitable[list[Reply]]]) -> list[Reply]:
+        """Do the work, unless the request's Idempotency-Key shows that it has been done."""
+        try:
             try:
-                carved, notes = wanted.review(policy)
-            except InputError as error:
-                raise InputError(
-                    *(p._replace(cause=f"on {name}, {p.cause}") for p in error.problems)
-                ) from None
-            checked.results[name] = DeviceResult(device=name, notes=notes)
-            checked.unreviewed |= set() if wanted.facts else {name}
-            anything_left = anything_left or bool(carved.rules)
-        if not anything_left:
-            reasons = dict.fromkeys([*policy.notes, *(n for r in checked.results.values() for n in r.notes)])
-            raise invalid("; ".join([*reasons, NOTHING_LEFT]), "rules")
-        return checked
+                return await work()
+            except (ServiceError, InputError):
+                if request.key:  # the first try may be why this one fails
+                    await self.journal.run(lambda database: database.check(Batch(key=request.key)))
+                raise
+        except Repeated as earlier:
+            return await self.dispatcher.replay(earlier, request)
 
-    def _concerned(self, checked: _Checked) -> list[tuple[Reconciler, Policy | None, DeviceResult]]:
-        """The devices that are to hold the policy, and those that are to drop it."""
-        name, policy, _ = checked.draft
-        return [
-            (device, policy, checked.results[key])
-            if key in checked.results
-            else (device, None, DeviceResult(device=key))
-            for key, device in self.devices.items()
-            if key in checked.results or device.knows(name)
-        ]
+    async def roll_back(self, name: str, number: int | None, request: Request) -> list[Reply]:
+        """Store an earlier version as the newest: the given one, or the last that differs."""
 
-    async def _preview(self, checked: _Checked) -> Reply:
-        name, concerned = checked.draft.name, self._concerned(checked)
-        await asyncio.gather(*(device.preview(name, policy, result) for device, policy, result in concerned))
-        results = [result for _, _, result in concerned]
-        report = DeploymentReport(
-            id=None,
-            status="planned",
-            policy=name,
-            version=None,
-            created_at=datetime.now(UTC),
-            devices=results,
-        )
-        return _reply(checked, report, _expiry(checked.draft))
+        async def work() -> list[Reply]:
+            version = await self.journal.read(partial(history.earlier_version, name=name, number=number))
+            is_own = version.owner == request.sender.name and (version.strict or not version.digest)
+            if request.sender.limits and not is_own:
+                raise Forbidden(f"version {version.number} of {quoted(name)} is not one that this agent sent")
+            earlier = await self.journal.run(partial(stored_draft, version=version))
+            return await self._change([earlier], request, "rollback")
 
-    def _start(self, version: Version, checked: _Checked, request: Request) -> Deployment:
-        """Follow one row of the log."""
-        name, policy, _ = checked.draft
-        previous = self.catalog.active.get(name)
-        self.catalog.put(name, Active(version, policy, tuple(checked.results)) if policy else None)
-        deployment = Deployment(version, self._updated)
-        subject = policy or (previous and previous.policy)
-        urgent = subject is None or subject.is_block
-        deployment.may_roll_back = bool(policy and not urgent and request.wait)
-        default = Probe.SHARED if urgent else Probe.AROUND
-        probe = default if request.probe is None else Probe.AROUND if request.probe else Probe.NONE
-        seconds = time.perf_counter() - request.received_at
-        for device, share, result in self._concerned(checked):
-            device.submit(
-                Job(deployment, result, share, probe, seconds, device.name not in checked.unreviewed)
+        return await self.once(request, work)
+
+    async def _change(
+        self, drafts: Sequence[Draft], request: Request, kind: Literal["apply", "rollback"]
+    ) -> list[Reply]:
+        sender = request.sender
+        for each in drafts:
+            if kind == "apply" and not (each.policy or self.knows(each.name)):
+                raise NotFound(f"there is no active policy named {quoted(each.name)}")
+        async with self.networks.steady(drafts) as drafts:
+            extents = (
+                await compute(_weight(drafts), partial(self._admit, drafts, sender)) if sender.limits else {}
             )
-        deployment.updated()
-        return deployment
+            with self.catalog.holdings.reserved(sender, extents):
+                reviews = await self._review(drafts)
+                batch = self._batch(drafts, request, kind)
+                if not self.keyring.is_valid(sender):
+                    raise Forbidden("the token has been revoked")
+                deployments = [] if request.dry_run else await self.dispatcher.store(batch, reviews, request)
+        if not request.dry_run:
+            return await self.dispatcher.replies(deployments, reviews, request)
+        return await self.dispatcher.previews(batch, reviews)
 
-    def _updated(self, deployment: Deployment) -> None:
-        if deployment.may_roll_back and deployment.status == "partial":
-            self._spawn(self._rollbacks.begin(deployment))
-        self.journal.record(deployment.version.deployment, deployment.row)
-        self._rollbacks.follow(deployment)
+    def _admit(self, drafts: Sequence[Draft], agent: Sender) -> dict[str, extent.Extent]:
+        policies = [each.policy for each in drafts if each.policy]
+        for policy in policies:
+            agents.check_policy(policy, agent, self.inventory)
+        return {policy.name: extent.measure(policy) for policy in policies}
 
-    async def _write_own(self, changes: list[tuple[Change, Draft]]) -> list[Deployment | None]:
-        """Make changes that the service decided on itself. They never roll back, and wait for no probe."""
-
-        def start(version: Version, draft: Draft) -> Deployment:
-            targets = self.inventory.select(draft.policy.targets) if draft.policy else []
-            checked = _Checked(draft, {name: DeviceResult(device=name) for name in targets})
-            return self._start(version, checked, Request(SELF, wait=0, probe=False))
-
-        return await self.journal.append(
-            [change for change, _ in changes],
-            lambda made: [v and start(v, draft) for v, (_, draft) in zip(made, changes, strict=True)],
+    async def _review(self, drafts: Sequence[Draft]) -> list[Review]:
+        reviews = await compute(
+            _weight(drafts), lambda: [Review.of(d, self.inventory, self.devices) for d in drafts]
         )
+        for review in reviews:
+            if (policy := review.draft.policy) and policy.is_block:
+                review.shadowed_by = self.catalog.shadowing(policy, review.results)
+        return reviews
 
-    async def _expire(self) -> None:
-        due = self.catalog.expired()
+    @staticmethod
+    def _batch(drafts: Sequence[Draft], request: Request, kind: Literal["apply", "rollback"]) -> Batch:
+        sender, now = request.sender, time.time()
+        changes = [
+            each.change(
+                kind if each.policy else "withdraw",
+                sender.name,
+                sender.name,
+                expires_at=now + each.policy.ttl if each.policy and each.policy.ttl else None,
+                confirm_by=now + request.confirm if request.confirm else None,
+            )
+            for each in drafts
+        ]
+        return Batch(changes, request.condition._replace(owner=sender.name if sender.limits else None))
+
+    async def _withdraw_all(self, owner: str, actor: str) -> list[str]:
+        owned = [active.version for active in self.catalog.active.values() if active.version.owner == owner]
+        made = await self.dispatcher.store_own(
+            [
+                (d.change("withdraw", actor, owner, only_after=v.number), d)
+                for v in owned
+                for d in [Draft(v.policy)]
+            ]
+        )
+        return [deployment.version.policy for deployment in made if deployment]
+
+    async def _expire(self) -> bool:
+        """Whether it could be stored. If not, the policies stay in force and are due again."""
+        due = [(version, Draft(version.policy)) for version in self.catalog.expired()]
         try:
             if due:
-                await self._write_own(
-                    [
-                        (Change("expire", SELF, v.policy, v.owner, only_after=v.number), Draft(v.policy))
-                        for v in due
-                    ]
+                await self.dispatcher.store_own(
+                    [(each.change("expire", SELF, v.owner, only_after=v.number), each) for v, each in due]
                 )
         except StoreError:
-            for version in due:
+            for version, _ in due:
                 self.catalog.watch_expiry(version)
-            raise
+            return False
+        return True
 
     async def _expire_forever(self) -> None:
         while True:
             await self.catalog.next_expiry()
-            try:
-                await self._expire()
-            except StoreError as error:
-                log.error("cannot expire policies: %s", error)
+            if not await self._expire():
                 await asyncio.sleep(1)
 
     def _spawn(self, work: Awaitable[None]) -> None:
@@ -253,18 +205,5 @@ class Service:
         task.add_done_callback(self._tasks.discard)
 
 
-def _expiry(draft: Draft) -> float | None:
-    return time.time() + draft.policy.ttl if draft.policy and draft.policy.ttl else None
-
-
-def _reply(checked: _Checked, report: DeploymentReport, expires_at: float | None) -> Reply:
-    policy = checked.draft.policy
-    notes = [*(policy.notes if policy else ()), *(note for result in report.devices for note in result.notes)]
-    return Reply(
-        policy=report.policy,
-        version=report.version,
-        expires_at=datetime.fromtimestamp(expires_at, UTC) if expires_at else None,
-        notes=list(dict.fromkeys(notes)),
-        shadowed_by=checked.shadowed_by,
-        deployment=report,
-    )
+def _weight(drafts: Sequence[Draft]) -> int:
+    return sum(each.policy.weight for each in drafts if each.policy)

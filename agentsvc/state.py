@@ -12,6 +12,8 @@ from agentsvc.errors import ServiceError
 
 TOKEN_VARIABLE = "AGENTSVC_ADMIN_TOKEN"
 TOKEN_FILE = "admin.token"
+STORE = "agentsvc.db"
+LAB_STORE = "lab.db"  # lab policies must never reach real devices
 
 
 def default_folder() -> Path:
@@ -36,10 +38,25 @@ def admin_token(folder: Path) -> str:
     return token
 
 
+def prepare(database: Path) -> None:
+    """Make the store's file, for its owner's eyes alone."""
+    database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not database.exists():  # closing a file drops every lock that this process has on it, SQLite's too
+        database.touch(0o600)
+
+
+def is_claimed(database: Path) -> bool:
+    try:
+        with claimed(database):
+            return False
+    except ServiceError:
+        return True
+
+
 @contextmanager
 def claimed(database: Path) -> Iterator[None]:
     """Two services on one store would each undo the other's work on the devices."""
-    database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    prepare(database)
     with database.with_suffix(".lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -47,7 +64,6 @@ def claimed(database: Path) -> Iterator[None]:
             raise ServiceError(
                 f"another agentsvc is using {database}; give this one its own --state"
             ) from None
-        database.touch(0o600)
         yield
 
 

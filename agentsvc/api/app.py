@@ -7,12 +7,23 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import TypeAdapter
 
-from agentsvc.api import blocks, deployments, devices, examples, gate, policies, problems
+from agentsvc.api import (
+    blocks,
+    deployments,
+    devices,
+    examples,
+    gate,
+    networks,
+    policies,
+    problems,
+    tokens,
+    watching,
+)
 from agentsvc_policies.schema import POLICY_SCHEMA
 
 
 class Api(FastAPI):
-    """Set `state.service` and `state.token` before serving it."""
+    """Set `state.service` before serving it."""
 
     def __init__(self) -> None:
         summary = "Turns a security decision into an enforced firewall rule, and reports what it cost."
@@ -25,18 +36,24 @@ class Api(FastAPI):
         )
         problems.install(self)
         self.add_middleware(gate.BodyGate)
-        for module in (policies, blocks, deployments, devices):
-            self.include_router(module.router, responses=problems.described(401, 422))
+        for module in (policies, blocks, networks, deployments, devices, tokens, watching):
+            self.include_router(
+                module.router, responses=problems.described(400, 401, 403, 413, 422, 429, 503)
+            )
         self.add_api_route("/healthz", health, tags=["service"])
 
     def openapi(self) -> dict[str, Any]:
         """Add what the routes do not declare through FastAPI."""
         spec = super().openapi()
         schemas = spec["components"]["schemas"]
-        adapters: list[TypeAdapter[Any]] = [POLICY_SCHEMA, TypeAdapter(problems.ProblemDocument)]
+        adapters: list[TypeAdapter[Any]] = [
+            POLICY_SCHEMA,
+            networks.NETWORK_SCHEMA,
+            TypeAdapter(problems.ProblemDocument),
+        ]
         for adapter in adapters:
             schema = adapter.json_schema(ref_template="#/components/schemas/{model}")
-            schemas |= schema.pop("$defs") | {schema["title"]: schema}
+            schemas |= schema.pop("$defs", {}) | {schema["title"]: schema}
         schemas["Reply"]["examples"] = [examples.REPLY]
         return spec
 

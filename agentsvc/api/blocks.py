@@ -2,13 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from agentsvc import blocks
-from agentsvc.api.common import ChangeOptions, Options, Strict, change_responses, respond
-from agentsvc.api.gate import Caller
-from agentsvc.drafts import Draft, draft
+from agentsvc.api.common import CHANGE_HEADERS, ChangeOptions, Options, Strict, change_responses, respond
+from agentsvc.api.gate import Writer
+from agentsvc.drafts import Draft
 from agentsvc.reports import PolicySummary, Reply, Report
 from agentsvc_drivers.threads import compute
 from agentsvc_policies.address_text import parse_addresses
@@ -52,13 +52,16 @@ class Unblocked(Blocked):
     """Up to 100 blocks that still name one of the addresses."""
 
 
-@router.post("", response_model=Blocked, responses=change_responses(Blocked))
-async def block(call: Caller, options: Options, claims: NewClaims) -> Response:
+@router.post("", response_model=Blocked, responses=change_responses(Blocked), openapi_extra=CHANGE_HEADERS)
+async def block(call: Writer, options: Options, claims: NewClaims, http: Request) -> Response:
     """Deny each address, as a policy of its own. If one is at fault, none is stored."""
-    asked, named = options.request(call), claims.by_name(call.actor)
+    asked, named = await options.request(call, http), claims.by_name(call.sender.name)
     try:
         drafts = [
-            draft(blocks.block_document(name, address, claims.destination, claims.ttl, claims.targets))
+            call.service.draft(
+                blocks.block_document(name, address, claims.destination, claims.ttl, claims.targets),
+                call.sender,
+            )
             for name, address in named.items()
         ]
         replies = await call.service.change(drafts, asked)
@@ -69,20 +72,26 @@ async def block(call: Caller, options: Options, claims: NewClaims) -> Response:
     return respond(Blocked(replies=replies), replies)
 
 
-@router.delete("", response_model=Unblocked, responses=change_responses(Unblocked))
-async def unblock(call: Caller, query: Annotated[LiftedClaims, Query()]) -> Response:
+@router.delete(
+    "", response_model=Unblocked, responses=change_responses(Unblocked), openapi_extra=CHANGE_HEADERS
+)
+async def unblock(call: Writer, query: Annotated[LiftedClaims, Query()], http: Request) -> Response:
     """Lift the sender's own claims, and list the blocks that remain."""
-    service, named = call.service, query.by_name(call.actor)
+    service, named = call.service, query.by_name(call.sender.name)
+    asked = await query.request(call, http)
     held = {name: Draft(name) for name in named if service.knows(name)}
-    replies = await service.change(list(held.values()), query.request(call))
+    replies = await service.change(list(held.values()), asked)
     lifted, others = parse_addresses(query.addresses), service.catalog.active.copy()
     remaining = await compute(
         len(others),
-        lambda: [a for n, a in others.items() if a.policy.is_block and n not in held and a.names(lifted)],
+        lambda: [
+            a for n, a in others.items() if a.policy.is_block and n not in held and a.policy.names(lifted)
+        ],
     )
+    lifted_names = {reply.policy for reply in replies}
     body = Unblocked(
         replies=replies,
-        not_claimed=[address for name, address in named.items() if name not in held],
+        not_claimed=[address for name, address in named.items() if name not in lifted_names],
         remaining=[active.summary() for active in remaining[:100]],
     )
     return respond(body, replies)

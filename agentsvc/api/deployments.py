@@ -6,11 +6,9 @@ from fastapi import APIRouter, Query
 
 from agentsvc.api import problems
 from agentsvc.api.common import Page
-from agentsvc.api.gate import Caller
+from agentsvc.api.gate import Operator, Reader
 from agentsvc.deployments import stored_report
-from agentsvc.errors import NotFound
 from agentsvc.reports import DeploymentReport, Report, Status
-from agentsvc_policies.errors import quoted
 
 router = APIRouter(prefix="/deployments", tags=["deployments"])
 
@@ -26,11 +24,10 @@ class DeploymentPage(Report):
 
 
 @router.get("")
-async def list_deployments(call: Caller, query: Annotated[DeploymentFilter, Query()]) -> DeploymentPage:
+async def list_deployments(call: Reader, query: Annotated[DeploymentFilter, Query()]) -> DeploymentPage:
     """Newest first."""
     equal = query.model_dump(include={"policy", "status"}, exclude_none=True)
-    await call.service.journal.flush()
-    rows = await call.service.journal.run(
+    rows = await call.service.journal.read(
         lambda store: store.deployments(query.cursor, query.limit + 1, **equal)
     )
     page = rows[: query.limit]
@@ -40,9 +37,11 @@ async def list_deployments(call: Caller, query: Annotated[DeploymentFilter, Quer
 
 
 @router.get("/{id}", responses=problems.described(404))
-async def get_deployment(call: Caller, id: str) -> DeploymentReport:
-    await call.service.journal.flush()
-    rows = await call.service.journal.run(lambda store: store.deployments(id=id))
-    if not rows:
-        raise NotFound(f"there is no deployment {quoted(id)}")
-    return stored_report(rows[0])
+async def get_deployment(call: Reader, id: str) -> DeploymentReport:
+    return await call.service.dispatcher.report(id)
+
+
+@router.post("/{id}/confirm", responses=problems.described(404, 409))
+async def confirm_deployment(call: Operator, id: str) -> DeploymentReport:
+    """Keep a change that was sent with `?confirm`."""
+    return await call.service.confirmations.confirm(id, call.sender.name)

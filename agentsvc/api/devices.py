@@ -3,12 +3,13 @@
 import json
 from typing import Annotated, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic import Field
 
 from agentsvc.api import problems
 from agentsvc.api.common import Strict
-from agentsvc.api.gate import Caller
+from agentsvc.api.gate import Operator, Reader
+from agentsvc.drafts import stored_networks
 from agentsvc.reports import DeviceReport, ProbeReading, Report, RuleReport, TraceReport, TraceStep
 from agentsvc.service import Service
 from agentsvc_drivers.threads import compute
@@ -19,6 +20,7 @@ from agentsvc_policies.errors import at, invalid
 from agentsvc_policies.model import Policy, Rule, State
 from agentsvc_policies.parsing import rules_of
 from agentsvc_policies.services import parse_protocol
+from agentsvc_policies.units import parse_seconds
 
 router = APIRouter(prefix="/devices", tags=["devices"])
 _MISSING = problems.described(404)
@@ -31,6 +33,11 @@ class DeviceList(Report):
 
 class RuleList(Report):
     rules: list[RuleReport]
+
+
+class PauseOptions(Strict):
+    duration: str = "1h"
+    """Seconds, or like 15m or 4h."""
 
 
 class PacketDocument(Strict):
@@ -58,23 +65,23 @@ class PacketDocument(Strict):
 
 
 @router.get("")
-async def list_devices(call: Caller) -> DeviceList:
+async def list_devices(call: Reader) -> DeviceList:
     return DeviceList(devices=[device.report() for device in call.service.devices.values()])
 
 
 @router.get("/{name}", responses=_MISSING)
-async def get_device(call: Caller, name: str) -> DeviceReport:
+async def get_device(call: Reader, name: str) -> DeviceReport:
     return call.service.device(name).report()
 
 
 @router.get("/{name}/rules", responses=_MISSING | problems.described(502))
-async def list_rules(call: Caller, name: str) -> RuleList:
+async def list_rules(call: Reader, name: str) -> RuleList:
     """Our rules as the device lists them now, with their hit counts."""
     return RuleList(rules=[RuleReport(**hits._asdict()) for hits in await call.service.device(name).hits()])
 
 
 @router.post("/{name}/probe", responses=_MISSING)
-async def probe_device(call: Caller, name: str) -> ProbeReading:
+async def probe_device(call: Operator, name: str) -> ProbeReading:
     """Run the inventory's probes for this device now."""
     device = call.service.device(name)
     if not device.device.probes:
@@ -82,8 +89,32 @@ async def probe_device(call: Caller, name: str) -> ProbeReading:
     return await device.probing.measure()
 
 
+@router.post("/{name}/pause", responses=_MISSING)
+async def pause_device(call: Operator, name: str, options: Annotated[PauseOptions, Query()]) -> DeviceReport:
+    """Log out, and neither change nor repair the device for a while. It keeps its rules."""
+    device = call.service.device(name)
+    with at("duration"):
+        seconds = parse_seconds(options.duration)
+    await call.service.pauses.pause(device, seconds, call.sender.name)
+    return device.report()
+
+
+@router.post("/{name}/resume", responses=_MISSING)
+async def resume_device(call: Operator, name: str, _: Annotated[Strict, Query()]) -> DeviceReport:
+    """End a pause or a release. The device is made to match the store again."""
+    await call.service.pauses.resume(call.service.device(name), call.sender.name)
+    return call.service.device(name).report()
+
+
+@router.post("/{name}/release", responses=_MISSING | problems.described(502))
+async def release_device(call: Operator, name: str, _: Annotated[Strict, Query()]) -> DeviceReport:
+    """Take everything of agentsvc off the device, and leave it alone until it is resumed."""
+    await call.service.pauses.release(call.service.device(name), call.sender.name)
+    return call.service.device(name).report()
+
+
 @router.post("/{name}/trace", responses=_MISSING)
-async def trace_packet(call: Caller, name: str, document: PacketDocument) -> TraceReport:
+async def trace_packet(call: Reader, name: str, document: PacketDocument) -> TraceReport:
     """Which rule decides a packet. Loopback, neighbour discovery and DHCP pass before any rule."""
     wanted, packet = call.service.device(name).wanted, document.packet()
     policies = wanted.as_held()
@@ -98,9 +129,11 @@ async def _step(service: Service, policy: Policy, rule: Rule, packet: Packet) ->
     index = rule.written.start if active else None
     if active and len(rule.written) > 1:  # find it among the written rules that were joined
         stored = await service.journal.run(lambda store: store.document(active.version.digest or ""))
+        lists = await service.journal.run(lambda store: stored_networks(store, active.version))
+        shared = {name: each.addresses for name, each in lists.items()}
         found = (
             r.written.start
-            for r in rules_of(json.loads(stored.body), rule.written)
+            for r in rules_of(json.loads(stored.body), rule.written, shared)
             if composition.matches(r, packet)
         )
         index = await compute(len(rule.written) * 10, lambda: next(found, None))

@@ -31,6 +31,14 @@ POLICY_BODY: dict[str, Any] = {
     "requestBody": {"required": True, "content": {"application/json": _CONTENT, "application/yaml": _CONTENT}}
 }
 
+_NETWORK = {
+    "schema": {"$ref": "#/components/schemas/NetworkDocument"},
+    "example": {"addresses": ["192.0.2.7"]},
+}
+NETWORK_BODY: dict[str, Any] = {
+    "requestBody": {"required": True, "content": {"application/json": _NETWORK, "application/yaml": _NETWORK}}
+}
+
 # Its figures only show the shape.
 REPLY = {
     "policy": "ssh-scanners",
@@ -44,6 +52,8 @@ REPLY = {
         "policy": "ssh-scanners",
         "version": 3,
         "created_at": "2027-01-02T12:00:00Z",
+        "confirm_by": None,
+        "reason": None,
         "devices": [
             {
                 "device": "fw-1",

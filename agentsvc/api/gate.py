@@ -1,38 +1,57 @@
 """Who may call, and with how much."""
 
-import secrets
 from typing import Annotated, NamedTuple
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from agentsvc.access.roles import Role, Sender
+from agentsvc.errors import Forbidden
 from agentsvc.service import Service
 from agentsvc_policies.documents import MAX_BYTES
-
-ADMIN = "admin"
 
 
 class Call(NamedTuple):
     service: Service
-    actor: str
+    sender: Sender
 
 
-def _authenticate(request: Request) -> Call:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    state = request.app.state
-    if scheme.lower() != "bearer" or not secrets.compare_digest(token.strip().encode(), state.token.encode()):
-        detail = "the token is not valid" if token else "send the header `Authorization: Bearer TOKEN`"
-        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-    return Call(state.service, ADMIN)
+async def _authenticate(request: Request) -> Call:
+    """Once for each request."""
+    if "sender" not in request.scope:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        keyring = request.app.state.service.keyring
+        if not (sender := scheme.lower() == "bearer" and await keyring.identify(token.strip())):
+            detail = "the token is not valid" if token else "send the header `Authorization: Bearer TOKEN`"
+            raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+        request.scope["sender"] = sender
+        if wait := keyring.charge(sender):
+            detail = f"{sender.name} may send {sender.limits.rate:g} requests a second"
+            raise HTTPException(429, detail, {"Retry-After": str(int(wait) + 1)})
+    return Call(request.app.state.service, request.scope["sender"])
 
 
 class _Bearer(HTTPBearer):
+    def __init__(self, *roles: Role) -> None:
+        super().__init__(scheme_name="token")
+        self._roles = (*roles, "admin")
+
     async def __call__(self, request: Request) -> Call:  # type: ignore[override]
-        return _authenticate(request)
+        call = await _authenticate(request)
+        if call.sender.role not in self._roles:
+            needed = " or ".join(self._roles)
+            raise Forbidden(
+                f"this needs the role {needed}, and {call.sender.name} has the role {call.sender.role}"
+            )
+        return call
 
 
-Caller = Annotated[Call, Depends(_Bearer(scheme_name="token"))]
+Reader = Annotated[Call, Depends(_Bearer("viewer", "agent", "operator"))]
+Auditor = Annotated[Call, Depends(_Bearer("viewer", "operator"))]
+Writer = Annotated[Call, Depends(_Bearer("agent", "operator"))]
+Operator = Annotated[Call, Depends(_Bearer("operator"))]
+Admin = Annotated[Call, Depends(_Bearer())]
 
 
 class BodyGate:
@@ -48,7 +67,7 @@ class BodyGate:
             nonlocal received
             if not received:
                 request = Request(scope)
-                _authenticate(request)
+                await _authenticate(request)
                 _check_size(int(request.headers.get("content-length", 0)))
             message = await receive()
             received += len(message.get("body", b""))

@@ -9,10 +9,19 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from agentsvc.api import problems
-from agentsvc.api.common import ChangeOptions, Options, Page, change_responses, respond
+from agentsvc.api.common import (
+    CHANGE_HEADERS,
+    ChangeOptions,
+    NumberedPage,
+    Options,
+    Page,
+    change_responses,
+    etag,
+    respond,
+)
 from agentsvc.api.examples import POLICY_BODY
-from agentsvc.api.gate import Caller
-from agentsvc.drafts import Draft, draft
+from agentsvc.api.gate import Reader, Writer
+from agentsvc.drafts import Draft
 from agentsvc.errors import NotFound
 from agentsvc.reports import PolicyReport, PolicySummary, Reply, Report, VersionReport
 from agentsvc_drivers.threads import compute
@@ -37,10 +46,6 @@ class PolicyPage(Report):
     next: str | None
 
 
-class VersionFilter(Page):
-    cursor: Annotated[str | None, Field(pattern=r"^[0-9]{1,9}$")] = None
-
-
 class VersionPage(Report):
     versions: list[VersionReport]
     next: str | None
@@ -54,23 +59,22 @@ class RollbackOptions(ChangeOptions):
 @router.post(
     "",
     response_model=Reply,
-    responses=change_responses() | problems.described(413),
-    openapi_extra=POLICY_BODY,
+    responses=change_responses(),
+    openapi_extra=POLICY_BODY | CHANGE_HEADERS,
 )
-async def apply_policy(call: Caller, options: Options, request: Request) -> Response:
+async def apply_policy(call: Writer, options: Options, http: Request) -> Response:
     """Store a policy, as JSON or YAML, and deploy it."""
-    asked = options.request(call)
-    raw = await request.body()
+    asked, raw = await options.request(call, http), await http.body()
     try:
-        drafted = await compute(len(raw) // 30, lambda: draft(documents.load(raw)))
+        drafted = await compute(len(raw) // 30, lambda: call.service.draft(documents.load(raw), call.sender))
         [reply] = await call.service.change([drafted], asked)
     except InputError as error:
         raise await compute(len(raw) // 30, partial(documents.with_lines, error, raw)) from None
-    return respond(reply, [reply])
+    return respond(reply, [reply], reply.version)
 
 
 @router.get("")
-async def list_policies(call: Caller, query: Annotated[PolicyFilter, Query()]) -> PolicyPage:
+async def list_policies(call: Reader, query: Annotated[PolicyFilter, Query()]) -> PolicyPage:
     """Active policies, by name."""
     with at("address"):
         named = parse_addresses([query.address]) if query.address is not None else None
@@ -81,7 +85,7 @@ async def list_policies(call: Caller, query: Annotated[PolicyFilter, Query()]) -
         if name > (query.cursor or "")
         and query.owner in (None, active.version.owner)
         and (query.device is None or query.device in active.devices)
-        and (named is None or active.names(named))
+        and (named is None or active.policy.names(named))
     )
     names = await compute(len(everything), lambda: heapq.nsmallest(query.limit + 1, found))
     page = [everything[name].summary() for name in names[: query.limit]]
@@ -89,25 +93,26 @@ async def list_policies(call: Caller, query: Annotated[PolicyFilter, Query()]) -
 
 
 @router.get("/{name}", responses=_MISSING)
-async def get_policy(call: Caller, name: str) -> PolicyReport:
+async def get_policy(call: Reader, name: str, response: Response) -> PolicyReport:
     active = call.service.catalog[name]
+    response.headers.update(etag(active.version.number))
     document = await call.service.journal.run(lambda database: database.document(active.version.digest or ""))
     return PolicyReport(**dict(active.summary()), document=json.loads(document.body))
 
 
-@router.delete("/{name}", response_model=Reply, responses=change_responses() | _MISSING)
-async def withdraw_policy(call: Caller, options: Options, name: str) -> Response:
+@router.delete(
+    "/{name}", response_model=Reply, responses=change_responses() | _MISSING, openapi_extra=CHANGE_HEADERS
+)
+async def withdraw_policy(call: Writer, options: Options, name: str, http: Request) -> Response:
     """Take a policy off its devices. Its versions are kept."""
-    if not call.service.knows(name):
-        raise NotFound(f"there is no active policy named {quoted(name)}")
-    [reply] = await call.service.change([Draft(name)], options.request(call))
-    return respond(reply, [reply])
+    [reply] = await call.service.change([Draft(name)], await options.request(call, http))
+    return respond(reply, [reply], reply.version)
 
 
 @router.get("/{name}/versions", responses=_MISSING)
-async def list_versions(call: Caller, name: str, query: Annotated[VersionFilter, Query()]) -> VersionPage:
+async def list_versions(call: Reader, name: str, query: Annotated[NumberedPage, Query()]) -> VersionPage:
     """Newest first."""
-    before = int(query.cursor) if query.cursor else None
+    before = query.before
     found = await call.service.journal.run(lambda database: database.versions(name, before, query.limit + 1))
     if not found and before is None:
         raise NotFound(f"there has never been a policy named {quoted(name)}")
@@ -118,11 +123,15 @@ async def list_versions(call: Caller, name: str, query: Annotated[VersionFilter,
     return VersionPage(versions=page, next=str(page[-1].version) if len(found) > len(page) else None)
 
 
-@router.post("/{name}/rollback", response_model=Reply, responses=change_responses() | _MISSING)
-async def roll_back_policy(call: Caller, options: Annotated[RollbackOptions, Query()], name: str) -> Response:
+@router.post(
+    "/{name}/rollback",
+    response_model=Reply,
+    responses=change_responses() | _MISSING,
+    openapi_extra=CHANGE_HEADERS,
+)
+async def roll_back_policy(
+    call: Writer, options: Annotated[RollbackOptions, Query()], name: str, http: Request
+) -> Response:
     """Store an earlier version as the newest, and deploy it. Its ttl starts again."""
-    asked = options.request(call)
-    [reply] = await call.service.change(
-        [await call.service.earlier(name, options.version)], asked, "rollback"
-    )
-    return respond(reply, [reply])
+    [reply] = await call.service.roll_back(name, options.version, await options.request(call, http))
+    return respond(reply, [reply], reply.version)

@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problem documents."""
 
+import json
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
@@ -8,14 +9,15 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from agentsvc.errors import NotFound, StoreError
+from agentsvc.errors import Conflict, Forbidden, NotFound, Stale, StoreError
 from agentsvc.reports import Report
+from agentsvc.store.records import Event
 from agentsvc_drivers.errors import DeviceError
 from agentsvc_policies import documents
 from agentsvc_policies.errors import InputError, Problem
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES = {NotFound: 404, DeviceError: 502, StoreError: 503}
+_STATUSES = {Forbidden: 403, NotFound: 404, Conflict: 409, Stale: 412, DeviceError: 502, StoreError: 503}
 
 
 class FieldError(Report):
@@ -43,7 +45,16 @@ def install(app: FastAPI) -> None:
         app.add_exception_handler(kind, _respond)
 
 
-async def _respond(_: Request, error: Exception) -> Response:
+async def _respond(request: Request, error: Exception) -> Response:
+    response, service = _explain(error), request.app.state.service
+    service.monitor.problems.labels(response.status_code).inc()
+    if isinstance(error, Forbidden):
+        detail = {"request": f"{request.method} {request.scope['path'][:300]}", "cause": str(error)}
+        service.journal.note(Event("denied", request.scope["sender"].name, detail=detail))
+    return response
+
+
+def _explain(error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = InputError(*(Problem(documents.cause(e), tuple(e["loc"][1:])) for e in error.errors()))
     if isinstance(error, InputError):
@@ -59,4 +70,4 @@ def _document(
 ) -> Response:
     errors = [FieldError(field=p.field, line=p.line, cause=p.cause) for p in problems]
     body = ProblemDocument(title=HTTPStatus(status).phrase, status=status, detail=detail, errors=errors)
-    return Response(body.model_dump_json(), status, headers, MEDIA_TYPE)
+    return Response(json.dumps(body.model_dump()), status, headers, MEDIA_TYPE)

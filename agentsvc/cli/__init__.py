@@ -2,7 +2,7 @@
 
 import click
 
-from agentsvc.cli import bench, changes, device, offline, router, serve, status
+from agentsvc.cli import bench, changes, device, offline, router, serve, status, tokens
 from agentsvc.cli.common import Commands
 
 
@@ -27,10 +27,12 @@ for command in (
     changes.apply,
     changes.withdraw,
     changes.rollback,
+    changes.confirm,
     changes.block,
     changes.unblock,
     status.status,
     device.device,
+    tokens.token,
     offline.compile_policy,
     bench.bench_deploy,
 ):

@@ -1,7 +1,7 @@
 """`agentsvc bench-deploy`"""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,15 +12,14 @@ from agentsvc.cli.bench_table import print_results
 from agentsvc.cli.common import (
     FILE,
     BadInput,
-    connect,
     given,
     load_inventory,
     option,
     print_json,
     service_options,
+    service_that_manages,
 )
 from agentsvc.cli.device import find_device
-from agentsvc.errors import ServiceError
 from agentsvc_policies.errors import at
 from agentsvc_policies.units import parse_bit_rate
 
@@ -102,7 +101,11 @@ def bench_deploy(rules: int, path: Path | None, name: str | None, as_json: bool,
         bar.update(task, total=rounds * len(targets) + sum(map(bool, others)))
         for target, other in zip(targets, others, strict=True):
             with target.place():
-                running = _service_that_manages(name, options) if name and bound else None
+                running = (
+                    service_that_manages(name, options["url"], options["token"], options["folder"])
+                    if name and bound
+                    else None
+                )
                 own = _own_service(target.name, target.device, bound, options["folder"])
                 with nullcontext(running) if running else own as client:
                     run(agents.Agentsvc(client, target.name, rounds, shared=bool(running)), target)
@@ -174,14 +177,6 @@ def _lab(options: dict[str, Any], remarks: list[str]) -> Iterator[list[_Target]]
             for device in lab.devices
             for transport in transports[device.platform]
         ]
-
-
-def _service_that_manages(name: str, options: dict[str, Any]) -> "Client | None":
-    with suppress(ServiceError):
-        client = connect(options["url"], options["token"], options["folder"])
-        if any(device["name"] == name for device in client.get("/devices")["devices"]):
-            return client
-    return None
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import click
 from agentsvc.cli.common import (
     before_and_after,
     connect,
+    duration,
     option,
     print_json,
     reading,
@@ -29,6 +30,12 @@ change_options = together(
     ),
     option("--dry-run", is_flag=True, help="Show what would be sent, and change nothing."),
     option("--probe/--no-probe", default=None, help="Probe before and after.  [default: all but blocks]"),
+    click.option(
+        "--confirm",
+        metavar="DURATION",
+        callback=lambda _, __, value: value and duration("--confirm", value),
+        help="Roll back unless `agentsvc confirm` follows within this time, like 90s or 5m.",
+    ),
     service_options,
 )
 claim_options = together(
@@ -92,6 +99,22 @@ def rollback(name: str, url: str, token: str | None, folder: Path, as_json: bool
 
 
 @click.command()
+@click.argument("deployment")
+@service_options
+def confirm(deployment: str, url: str, token: str | None, folder: Path, as_json: bool) -> None:
+    """Keep a change that was made with --confirm.
+
+    \b
+    Example:
+      agentsvc confirm 0664a1c2b7e3f09a41c7
+    """
+    report = connect(url, token, folder).confirm(deployment)
+    print_json(report) if as_json else click.echo(
+        f"{report['policy']} version {report['version']}: confirmed"
+    )
+
+
+@click.command()
 @claim_options
 @option("--ttl", help="Seconds, or like 90s, 15m, 4h, 30d.  [default: no expiry]")
 @option("--target", "targets", multiple=True, help="A device or group; may be repeated.  [default: all]")
@@ -149,7 +172,13 @@ def _describe(reply: Json) -> list[str]:
     deployment = reply["deployment"]
     version = f" version {reply['version']}" if reply["version"] else ""
     lines = [f"{reply['policy']}{version}: {deployment['status']}{_until(reply)}"]
-    lines += (f"  note: {note}" for note in reply["notes"])
+    lines += (f"  note: {note}" for note in reply["notes"] if note != deployment["reason"])
+    if deployment["reason"]:
+        lines.append(f"  because {deployment['reason']}")
+    elif deployment["confirm_by"]:
+        lines.append(
+            f"  to keep it, before {deployment['confirm_by'][:19]}Z run: agentsvc confirm {deployment['id']}"
+        )
     lines += (f"  shadowed by {name}, which permits part of it first" for name in reply["shadowed_by"])
     width = max((len(result["device"]) for result in deployment["devices"]), default=0)
     for result in deployment["devices"]:

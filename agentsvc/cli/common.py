@@ -13,7 +13,8 @@ from click.core import ParameterSource
 from agentsvc import state
 from agentsvc.errors import ServiceError
 from agentsvc_drivers.errors import DeviceError
-from agentsvc_policies.errors import InputError
+from agentsvc_policies.errors import InputError, at
+from agentsvc_policies.units import parse_seconds
 
 if TYPE_CHECKING:
     from agentsvc.client import Client
@@ -61,6 +62,11 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
+def _remember(context: click.Context, parameter: click.Parameter, value: Path | None) -> None:
+    context.meta[str(parameter.name)] = value
+
+
+_TLS_FILE = {"type": FILE, "expose_value": False, "callback": _remember}  # `connect` finds them
 json_option = option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
 state_option = option(
     "--state",
@@ -72,6 +78,12 @@ state_option = option(
 service_options = together(
     option("--url", default="http://127.0.0.1:8470", show_default=True, help="Where the service listens."),
     option("--token", help="Default: AGENTSVC_ADMIN_TOKEN, or admin.token in the state folder."),
+    option("--ca-cert", help="Trust this authority for an https URL.", **_TLS_FILE),
+    option(
+        "--client-cert",
+        help="A PEM file with a certificate and its key, if the service wants one.",
+        **_TLS_FILE,
+    ),
     state_option,
     json_option,
 )
@@ -88,7 +100,25 @@ def connect(url: str, token: str | None, folder: Path) -> "Client":
 
     if not (token := token or state.find_admin_token(folder)):
         raise ServiceError(f"no token in {folder}: start `agentsvc serve`, or give --state or --token")
-    return Client(url, token)
+    files = click.get_current_context().meta
+    return Client(url, token, ca_cert=files.get("ca_cert"), client_cert=files.get("client_cert"))
+
+
+def service_that_manages(device: str, url: str, token: str | None, folder: Path) -> "Client | None":
+    from agentsvc.client import ApiError
+
+    try:
+        client = connect(url, token, folder)
+        return client if any(each["name"] == device for each in client.get("/devices")["devices"]) else None
+    except ApiError:
+        raise
+    except ServiceError:  # none is running
+        return None
+
+
+def duration(flag: str, value: str) -> float:
+    with at(flag):
+        return parse_seconds(value)
 
 
 @contextmanager

@@ -1,11 +1,22 @@
-"""Commands that talk to a device directly, with no service running."""
+"""`agentsvc device`"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from agentsvc.cli.common import FILE, BadInput, json_option, load_inventory, option, print_json, together
+from agentsvc.cli.common import (
+    FILE,
+    BadInput,
+    connect,
+    json_option,
+    load_inventory,
+    option,
+    print_json,
+    service_options,
+    service_that_manages,
+    together,
+)
 
 if TYPE_CHECKING:
     from agentsvc_drivers.device import Device
@@ -19,7 +30,7 @@ device_options = together(
 
 @click.group()
 def device() -> None:
-    """Check a device, pin its key, or release it.
+    """Check a device, pin its key, pause it, or release it.
 
     \b
     Example:
@@ -83,28 +94,69 @@ def trust(
 
 
 @device.command()
-@device_options
+@click.argument("name")
+@click.option("--for", "duration", default="1h", show_default=True, help="Seconds, or like 15m or 4h.")
+@service_options
+def pause(name: str, duration: str, url: str, token: str | None, folder: Path, as_json: bool) -> None:
+    """Have the service neither change nor repair a device for a while. It keeps its rules.
+
+    \b
+    Example:
+      agentsvc device pause edge-1 --for 30m
+    """
+    report = connect(url, token, folder).act_on(name, "pause", duration=duration)
+    print_json(report) if as_json else click.echo(f"{name}: {report['error']}")
+
+
+@device.command()
+@click.argument("name")
+@service_options
+def resume(name: str, url: str, token: str | None, folder: Path, as_json: bool) -> None:
+    """End a pause or a release. The device is made to match the store again.
+
+    \b
+    Example:
+      agentsvc device resume edge-1
+    """
+    report = connect(url, token, folder).act_on(name, "resume")
+    print_json(report) if as_json else click.echo(
+        f"{name}: resumed, with {report['pending']} changes waiting"
+    )
+
+
+@device.command()
+@click.argument("name")
+@option("--inventory", "path", type=click.Path(path_type=Path), default="inventory.yaml", show_default=True)
 @click.option("--bench", is_flag=True, help="Remove instead what a killed `bench-deploy` left behind.")
-def release(name: str, path: Path, as_json: bool, bench: bool) -> None:
+@service_options
+def release(
+    name: str, path: Path, bench: bool, url: str, token: str | None, folder: Path, as_json: bool
+) -> None:
     """Take everything of agentsvc off a device, and bind any adopted list again.
 
-    First take the device out of a running service's inventory, or that will put its rules back.
+    A running service that manages the device does it, and then leaves the device alone until `device
+    resume`. Otherwise this logs in by itself, with the inventory.
 
     \b
     Example:
       agentsvc device release edge-1
     """
-    import asyncio
-
-    from agentsvc_benchmarks.deploy import SCRATCH_NAME
-    from agentsvc_drivers.checkup import release_device
-    from agentsvc_drivers.driver import Scope
-
-    asyncio.run(release_device(find_device(path, name), Scope(SCRATCH_NAME) if bench else Scope()))
-    if as_json:
-        print_json({"device": name, "released": True})
+    if service := None if bench else service_that_manages(name, url, token, folder):
+        service.act_on(name, "release")
     else:
-        click.echo(f"{name}: released")
+        import asyncio
+
+        from agentsvc_benchmarks.deploy import SCRATCH_NAME
+        from agentsvc_drivers.checkup import release_device
+        from agentsvc_drivers.driver import Scope
+
+        asyncio.run(release_device(find_device(path, name), Scope(SCRATCH_NAME) if bench else Scope()))
+    if as_json:
+        print_json({"device": name, "released": True, "by_service": bool(service)})
+    else:
+        click.echo(
+            f"{name}: released" + ("" if service or bench else "; a service that has it will fill it again")
+        )
 
 
 def find_device(path: Path, name: str) -> "Device":

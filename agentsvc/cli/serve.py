@@ -1,13 +1,15 @@
 """`agentsvc serve`, and the lab that it can run on."""
 
 import os
+import sys
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import click
 
 from agentsvc import state
-from agentsvc.cli.common import FILE, given, json_option, load_inventory, option, state_option
+from agentsvc.cli.common import FILE, duration, given, json_option, load_inventory, option, state_option
 
 
 @click.command()
@@ -17,20 +19,28 @@ from agentsvc.cli.common import FILE, given, json_option, load_inventory, option
 @option("--host", default="127.0.0.1", show_default=True)
 @option("--port", type=click.IntRange(0, 65535), default=8470, show_default=True, help="0 picks a free one.")
 @option("--take-over", is_flag=True, help="Replace rules that another agentsvc store put on a device.")
+@option("--tls-cert", type=FILE, help="Serve HTTPS with this PEM certificate chain.")
+@option("--tls-key", type=FILE, help="Its private key, unless the same file has it.")
+@option("--tls-client-ca", type=FILE, help="Also require a client certificate that this authority signed.")
+@option("--plain-http", is_flag=True, help="Allow HTTP beyond loopback, as behind a TLS proxy.")
+@option("--keep-history", default="30d", show_default=True, help="How long replaced versions are kept.")
+@option("--keep-audit", default="90d", show_default=True, help="How long the audit log is kept.")
+@option("--log-format", type=click.Choice(["text", "json"]), help="[default: text on a terminal, else json]")
 @json_option
-def serve(
-    path: Path | None, in_lab: bool, folder: Path, host: str, port: int, take_over: bool, as_json: bool
-) -> None:
+def serve(path: Path | None, in_lab: bool, folder: Path, as_json: bool, **options: Any) -> None:
     """Run the service until it is interrupted. Devices keep their rules when it stops.
 
     \b
     Example:
       agentsvc serve --inventory inventory.yaml
     """
+    import ipaddress
     import json
-    import logging
 
     from agentsvc import server
+    from agentsvc.access.folder import share_with_lab
+    from agentsvc.monitoring import set_up_logging
+    from agentsvc.retention import Retention
     from agentsvc_benchmarks.lab import open_lab
     from agentsvc_drivers.driver import Scope
 
@@ -38,26 +48,39 @@ def serve(
         raise click.UsageError("give --inventory or --lab, not both")
     if not (in_lab or path or (path := Path("inventory.yaml")).exists()):
         raise click.UsageError("there is no inventory.yaml here; give --inventory FILE, or --lab")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("agentsvc").setLevel(logging.INFO)
+    certificate, key, client_ca = (options[f"tls_{name}"] for name in ("cert", "key", "client_ca"))
+    if (key or client_ca) and not certificate:
+        raise click.UsageError("--tls-key and --tls-client-ca need --tls-cert")
+    tls = certificate and server.tls_context(certificate, key, client_ca)
+    retention = Retention(
+        *(duration(f"--keep-{kind}", options[f"keep_{kind}"]) for kind in ("history", "audit"))
+    )
+    set_up_logging(
+        as_json=options["log_format"] == "json" or not (options["log_format"] or sys.stderr.isatty())
+    )
     with ExitStack() as stack:
         inventory = load_inventory(path) if path and not in_lab else None
-        listener = stack.enter_context(server.listen(host, port))  # on this host's network, even for the lab
-        database = folder / (
-            "lab.db" if in_lab else "agentsvc.db"
-        )  # lab policies must never reach real devices
+        # The socket is on this host's network, even for the lab.
+        listener = stack.enter_context(server.listen(options["host"], options["port"]))
+        if not (tls or options["plain_http"] or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
+            raise click.UsageError(
+                "tokens would cross the network in clear; give --tls-cert, or --plain-http"
+            )
+        database = folder / (state.LAB_STORE if in_lab else state.STORE)
         stack.enter_context(state.claimed(database))
-        started = {"url": server.url_of(listener), "state": str(folder)}
+        started = {"url": server.url_of(listener, "https" if tls else "http"), "state": str(folder)}
         lines = [f"agentsvc is listening on {started['url']}, with its state in {folder}"]
         if inventory is None:
+            share_with_lab(folder)
             lab = stack.enter_context(open_lab(label=str(folder.resolve())))
             stack.enter_context(lab.entered())
             inventory, started["inventory"] = load_inventory(lab.inventory), str(lab.inventory)
             lines += lab.describe()
-        service = server.Server(inventory, database, state.admin_token(folder), Scope())
-        for device in service.service.devices.values():
-            device.may_take_over = take_over
-        service.run(listener, lambda: click.echo(json.dumps(started) if as_json else "\n".join(lines)))
+        running = server.Server(inventory, database, state.admin_token(folder), Scope(), tls)
+        running.service.retention = retention
+        for device in running.service.devices.values():
+            device.vetoes.may_take_over = options["take_over"]
+        running.run(listener, lambda: click.echo(json.dumps(started) if as_json else "\n".join(lines)))
 
 
 @click.group()

@@ -1,38 +1,46 @@
 """The event loop's way to the database: one thread, and one commit for all that is waiting."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import logging
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy.exc import DBAPIError
-
 from agentsvc.errors import StoreError
-from agentsvc.store.database import Change, Database, DeploymentRow, Version
+from agentsvc.store.database import Database
+from agentsvc.store.records import Batch, DeploymentRow, Event, Version
 
 _RESULT_DELAY_SECONDS = 0.2  # results wait this long for a change's commit to ride on
+_MOST_UNWRITTEN_EVENTS = 100_000  # while the disk is full
 
 T = TypeVar("T")
 
+log = logging.getLogger(__name__)
+
 
 class _Entry(NamedTuple):
-    changes: Sequence[Change]
+    batch: Batch
     follow: Callable[[list[Version | None]], Any]
     done: asyncio.Future[Any]
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, on_event: Callable[[Event], None] = lambda _: None) -> None:
+        """`on_event` sees each row that this process adds to the log."""
+        self._path, self._on_event = path, on_event
         self._thread = ThreadPoolExecutor(1, "store")
         self._database: Database
         self._entries: list[_Entry] = []
         self._results: dict[str, Callable[[], DeploymentRow]] = {}
+        self._events: deque[Event] = deque(maxlen=_MOST_UNWRITTEN_EVENTS)
         self._writer: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self.commits = 0
+        self.error: str | None = None  # why the last write failed
 
     async def open(self) -> None:
         self._database = await self._call(partial(Database, self._path))
@@ -46,25 +54,42 @@ class Journal:
         self._thread.shutdown()
 
     async def run(self, query: Callable[[Database], T]) -> T:
-        """Use the database for anything but a change to a policy."""
+        """Use the database for anything but a change that the log records."""
         return await self._call(lambda: query(self._database))
 
-    async def append(self, changes: Sequence[Change], follow: Callable[[list[Version | None]], T]) -> T:
-        """Commit the changes together, then call `follow`, in the log's order even if the caller is gone."""
+    async def read(self, query: Callable[[Database], T]) -> T:
+        """Like `run`, with the latest results and events in the store if it can be written."""
+        with suppress(StoreError):
+            await self.flush()
+        return await self.run(query)
+
+    async def append(self, batch: Batch, follow: Callable[[list[Version | None]], T]) -> T:
+        """Commit the batch, then call `follow`, in the log's order even if the caller is gone."""
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._entries.append(_Entry(changes, follow, done))
+        self._entries.append(_Entry(batch, follow, done))
         self._start()
         return await done
+
+    async def commit(self, batch: Batch) -> None:
+        await self.append(batch, lambda _: None)
 
     def record(self, deployment: str, row: Callable[[], DeploymentRow]) -> None:
         """Store a deployment's result soon. If it is lost in a crash, the deployment is checked again."""
         self._results[deployment] = row
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_RESULT_DELAY_SECONDS, self._start)
+        self._start_soon()
+
+    def note(self, event: Event) -> None:
+        """Add something that has happened to the log soon."""
+        self._events.append(event)
+        self._start_soon()
 
     async def flush(self) -> None:
-        if self._results or self._writer:
-            await self.append([], lambda _: None)
+        if self._results or self._events or self._writer:
+            await self.commit(Batch())
+
+    def _start_soon(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_RESULT_DELAY_SECONDS, self._start)
 
     def _start(self) -> None:
         if self._timer:
@@ -79,28 +104,34 @@ class Journal:
                 await self._commit()
         finally:
             self._writer = None
-            for deployment in list(self._results)[:1]:
-                self.record(deployment, self._results[deployment])
+            if self._results or self._events:
+                self._start_soon()
 
     async def _commit(self) -> None:
-        entries, results, self._entries, self._results = self._entries, self._results, [], {}
-        changes = [change for entry in entries for change in entry.changes]
+        entries, results, events = self._entries, self._results, list(self._events)
+        self._entries, self._results = [], {}
+        self._events.clear()
         try:
-            rows = [row() for row in results.values()]
-            made = iter(await self._call(partial(self._database.write, changes, rows)))
-        except StoreError as error:
-            self._results = results | self._results
-            for entry in entries:
-                if not entry.done.done():
-                    entry.done.set_exception(error)
-            return
-        for entry in entries:
-            outcome = entry.follow([next(made) for _ in entry.changes])
-            if not entry.done.done():
-                entry.done.set_result(outcome)
+            rows, batches = [row() for row in results.values()], [entry.batch for entry in entries]
+            outcomes, logged = await self._call(partial(self._database.write, batches, rows, events))
+        except Exception as error:
+            if str(error) != self.error:
+                log.error("%s", error, exc_info=not isinstance(error, StoreError))
+            self.error, self._results = str(error), results | self._results
+            self._events.extendleft(reversed(events))
+            outcomes, logged = [error] * len(entries), []
+        if logged:
+            self.error, self.commits = None, self.commits + 1
+        for entry, outcome in zip(entries, outcomes, strict=True):
+            result = None if isinstance(outcome, Exception) else entry.follow(outcome)
+            if entry.done.done():
+                continue
+            if isinstance(outcome, Exception):
+                entry.done.set_exception(outcome)
+            else:
+                entry.done.set_result(result)
+        for event in logged:
+            self._on_event(event)
 
     async def _call(self, function: Callable[[], T]) -> T:
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, function)
-        except DBAPIError as error:
-            raise StoreError(f"cannot use the store {self._path}: {error.orig}") from None
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function)

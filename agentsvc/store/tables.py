@@ -1,6 +1,6 @@
 """The store's tables. A change here needs a migration in migrations/versions."""
 
-from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text, false
 
 metadata = MetaData()
 
@@ -14,10 +14,12 @@ changes = Table(
     Column("actor", Text, nullable=False),
     Column("policy", Text),
     Column("version", Integer),
+    Column("device", Text),
+    Column("detail", Text),
     sqlite_autoincrement=True,
 )
 
-# Policies as JSON, by SHA-256, so that renewing a long list does not store it again.
+# Policies and shared networks as JSON, by SHA-256, so that renewing a long list does not store it again.
 documents = Table(
     "documents",
     metadata,
@@ -34,8 +36,10 @@ versions = Table(
     Column("owner", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double),
-    Column("digest", Text),
+    Column("digest", Text, index=True),
     Column("deployment", Text, nullable=False),
+    Column("networks", Text),
+    Column("strict", Boolean, nullable=False, server_default=false()),
 )
 
 # The devices that this store has written to. On any other, rules of agentsvc are somebody else's.
@@ -56,4 +60,48 @@ deployments = Table(
     Column("created_at", Double, nullable=False),
     Column("status", Text, nullable=False),
     Column("devices", LargeBinary, nullable=False),
+    Column("reason", Text),
+    Column("confirm_by", Double),  # null once it is confirmed
+)
+
+networks = Table(
+    "networks",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, nullable=False),
+    Column("changed_by", Text, nullable=False),
+    Column("changed_at", Double, nullable=False),
+    Column("digest", Text, nullable=False),
+)
+
+# `digest` is the token's SHA-256, and `limits` an agent's, as JSON.
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("limits", Text),
+    Column("created_at", Double, nullable=False),
+    Column("revoked_at", Double),
+    Column("withdrawer", Text),  # who asked for its policies to go, until they have
+)
+
+# Requests that came with an Idempotency-Key.
+requests = Table(
+    "requests",
+    metadata,
+    Column("actor", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    Column("at", Double, nullable=False, index=True),
+    Column("replies", Text, nullable=False),
+)
+
+# Devices to leave alone. One that was released has no `until`.
+pauses = Table(
+    "pauses",
+    metadata,
+    Column("device", Text, primary_key=True),
+    Column("until", Double),
 )

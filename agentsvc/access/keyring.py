@@ -1,0 +1,96 @@
+"""The running service's tokens. It follows the store, which the `token` commands write to as well."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from agentsvc.access import tokens
+from agentsvc.access.roles import ADMIN, Sender
+from agentsvc.access.tokens import NewToken, Token
+from agentsvc.errors import StoreError
+from agentsvc.store.journal import Journal
+
+REFRESH_SECONDS = 0.25
+_BURST_SECONDS = 10
+_MISS_SECONDS = 0.05  # unknown tokens share a look at the store, so a flood of them holds up no change
+
+
+class Keyring:
+    def __init__(
+        self, journal: Journal, admin_token: str, withdraw: Callable[[str, str], Awaitable[list[str]]]
+    ) -> None:
+        """`withdraw` takes an owner and who asked, and gives the names of the policies that it withdrew."""
+        self._journal, self._withdraw = journal, withdraw
+        self._admin = {tokens.digest_of(admin_token): ADMIN}
+        self._senders = dict(self._admin)
+        self._spent_until: dict[str, float] = {}
+        self._next_look: asyncio.Future[None] | None = None
+        self._changing = asyncio.Lock()
+        self.tokens: dict[str, Token] = {}
+
+    async def identify(self, secret: str) -> Sender | None:
+        if (digest := tokens.digest_of(secret)) not in self._senders:
+            self._next_look = self._next_look or asyncio.ensure_future(self._look_soon())
+            await asyncio.shield(self._next_look)
+        return self._senders.get(digest)
+
+    def is_valid(self, sender: Sender) -> bool:
+        """Whether the token that a request came with has not been revoked since."""
+        token = self.tokens.get(sender.name)
+        return token is None or self._senders.get(token.digest) is sender
+
+    def charge(self, sender: Sender) -> float:
+        """Count a request against an agent's rate. Over that, returns how many seconds it must wait."""
+        if sender.limits:
+            now, rate = time.monotonic(), sender.limits.rate
+            spent_until = max(now, self._spent_until.get(sender.name, now)) + 1 / rate
+            if spent_until > now + _BURST_SECONDS:
+                return spent_until - now - _BURST_SECONDS
+            self._spent_until[sender.name] = spent_until
+        return 0
+
+    async def create(self, new: NewToken, actor: str) -> tuple[str, Token]:
+        secret, token = tokens.mint(new)
+        async with self._changing:
+            await self._journal.run(partial(tokens.check_free, name=new.name))
+            await self._journal.commit(tokens.creation(token, actor))
+            await self.refresh()
+        return secret, token
+
+    async def revoke(self, name: str, actor: str, withdraw: bool) -> list[str]:
+        async with self._changing:
+            await self.refresh()
+            await self._journal.commit(tokens.revocation(self.tokens.get(name), name, actor, withdraw))
+            await self.refresh()
+            return await self._withdraw_revoked()
+
+    async def refresh(self) -> None:
+        if (found := await self._journal.run(tokens.stored)) != self.tokens:
+            known, self.tokens = self._senders, found
+            valid = (token for token in found.values() if token.revoked_at is None)
+            self._senders = {t.digest: known.get(t.digest) or t.sender() for t in valid} | self._admin
+
+    async def run(self) -> None:
+        while True:
+            with suppress(StoreError):
+                async with self._changing:
+                    await self.refresh()
+                    await self._withdraw_revoked()
+            await asyncio.sleep(REFRESH_SECONDS)
+
+    async def _look_soon(self) -> None:
+        await asyncio.sleep(_MISS_SECONDS)
+        self._next_look = None
+        await self.refresh()
+
+    async def _withdraw_revoked(self) -> list[str]:
+        names = []
+        for token in list(self.tokens.values()):
+            if token.withdrawer:
+                await self._journal.flush()  # a change that it had begun
+                names += await self._withdraw(token.name, token.withdrawer)
+                await self._journal.commit(tokens.withdrawn(token.name))
+                await self.refresh()
+        return names

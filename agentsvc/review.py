@@ -1,0 +1,98 @@
+"""What the devices make of a draft, before anything is stored."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from agentsvc.drafts import Draft
+from agentsvc.reconciler import Reconciler
+from agentsvc.reports import DeploymentReport, DeviceResult, Reply
+from agentsvc.wanted import NOTHING_LEFT
+from agentsvc_drivers.inventory import Inventory
+from agentsvc_policies.errors import InputError, invalid
+from agentsvc_policies.model import Policy
+
+Devices = Mapping[str, Reconciler]
+
+
+@dataclass
+class Review:
+    draft: Draft
+    results: dict[str, DeviceResult] = field(default_factory=dict)  # by target device
+    unreviewed: set[str] = field(default_factory=set)
+    shadowed_by: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, draft: Draft, inventory: Inventory, devices: Devices) -> "Review":
+        """Raises InputError if some target cannot hold the policy."""
+        review, policy = cls(draft), draft.policy
+        if policy is None:
+            return review
+        inventory.check_targets(policy.targets or ())
+        anything_left = False
+        for name in inventory.select(policy.targets):
+            wanted = devices[name].wanted
+            try:
+                carved, notes = wanted.review(policy)
+            except InputError as error:
+                raise InputError(
+                    *(p._replace(cause=f"on {name}, {p.cause}") for p in error.problems)
+                ) from None
+            review.results[name] = DeviceResult(device=name, notes=notes)
+            review.unreviewed |= set() if wanted.facts else {name}
+            anything_left = anything_left or bool(carved.rules)
+        if not anything_left:
+            reasons = dict.fromkeys([*policy.notes, *(n for r in review.results.values() for n in r.notes)])
+            raise invalid("; ".join([*reasons, NOTHING_LEFT]), "rules")
+        return review
+
+    @classmethod
+    def waived(cls, draft: Draft, inventory: Inventory) -> "Review":
+        """For a version that has been reviewed before."""
+        targets = inventory.select(draft.policy.targets) if draft.policy else []
+        return cls(draft, {name: DeviceResult(device=name) for name in targets})
+
+    @property
+    def remarks(self) -> dict[str, Any]:
+        return {
+            "notes": self.draft.policy.notes if self.draft.policy else (),
+            "shadowed_by": self.shadowed_by,
+        }
+
+    def concerned(self, devices: Devices) -> list[tuple[Reconciler, Policy | None, DeviceResult]]:
+        """The devices that are to hold the policy, and those that are to drop it."""
+        return [
+            (device, self.draft.policy, self.results[key])
+            if key in self.results
+            else (device, None, DeviceResult(device=key))
+            for key, device in devices.items()
+            if key in self.results or device.knows(self.draft.name)
+        ]
+
+    async def preview(self, devices: Devices, expires_at: float | None) -> Reply:
+        name, concerned = self.draft.name, self.concerned(devices)
+        await asyncio.gather(*(device.preview(name, policy, result) for device, policy, result in concerned))
+        report = DeploymentReport(
+            id=None,
+            status="planned",
+            policy=name,
+            version=None,
+            created_at=datetime.now(UTC),
+            devices=[result for _, _, result in concerned],
+        )
+        return reply(report, expires_at, **self.remarks)
+
+
+def reply(
+    report: DeploymentReport, expires_at: float | None, notes: list[str], shadowed_by: list[str]
+) -> Reply:
+    return Reply(
+        policy=report.policy,
+        version=report.version,
+        expires_at=datetime.fromtimestamp(expires_at, UTC) if expires_at else None,
+        notes=list(dict.fromkeys([*notes, *(note for result in report.devices for note in result.notes)])),
+        shadowed_by=shadowed_by,
+        deployment=report,
+    )
