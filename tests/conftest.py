@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentsvc.client import Client
+from agentsvc.client import ApiError, Client
 from agentsvc.server import Server
 from agentsvc_benchmarks.lab import DEVICES, Lab
 from agentsvc_benchmarks.router.settings import CHANGEABLE
@@ -35,9 +35,30 @@ def eventually(condition, seconds=15):
     return value
 
 
+def hosts(count, first=240):
+    """Addresses of which no two are neighbours, so that each is an entry."""
+    return [f"{first}.{n >> 15}.{n >> 7 & 255}.{n % 128 * 2}" for n in range(count)]
+
+
+def refusal(call, *arguments, **options):
+    """The status and detail of the problem document that the call must end in."""
+    with pytest.raises(ApiError) as caught:
+        call(*arguments, **options)
+    return f"{caught.value.status} {caught.value}"
+
+
 def cli(*arguments, **options):
     command = [sys.executable, "-m", "agentsvc", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the traffic and fault tests at full length")
+
+
+@pytest.fixture
+def full(request):
+    return request.config.getoption("--full")
 
 
 @pytest.fixture(autouse=True)
@@ -116,17 +137,37 @@ class Site:
         assert reply["deployment"]["status"] == "enforced", reply
         return reply["deployment"]["devices"][0]
 
+    def client(self, name, role="agent", **limits):
+        """A client with a new token."""
+        new = {"name": name, "role": role} | ({"limits": limits} if limits else {})
+        return Client(self.url, self.api.call("POST", "/tokens", json=new)["token"])
+
+    def events(self, kind):
+        return self.api.get("/audit", kind=kind)["entries"]
+
+    def status_of(self, reply):
+        return self.api.get(f"/deployments/{reply['deployment']['id']}")["status"]
+
     def state(self):
         return self.api.get(f"/devices/{self.name}")
 
     def run(self, script, node=None):
         return self.lab.sandbox.run(node or self.name, script)
 
+    def edit_set(self, verb, host):
+        """As somebody else, add to or delete from the set of blocked hosts."""
+        if self.device.platform == "linux_nftables":
+            self.run(
+                f"nft {verb} element ip agentsvc $(nft list sets ip | awk '/set /{{print $2}}') {{ {host} }}"
+            )
+        else:
+            self.run(f"ipset {verb[:3]} $(ipset list -name | grep _4) {host}")
+
     @contextmanager
-    def console(self):
+    def console(self, name=None):
         """Somebody else's login to the router, which no list can cut off."""
         with ExitStack() as stack:
-            with self.lab.entered(self.name):
+            with self.lab.entered(name or self.name):
                 console = stack.enter_context(session(SimpleNamespace(host="127.0.0.1", telnet_port=23)))
             yield console
 
@@ -142,10 +183,10 @@ class Site:
         for name, value in settings.items():
             assert self.ios(f"emulator set {name} {value}") == ""
 
-    def reset_router(self):
-        with self.console() as console:
-            for name in set(CHANGEABLE) - {"cpu_interval_seconds"}:
-                console.run(f"emulator set {name}")
+    def reset_router(self, name):
+        with self.console(name) as console:
+            for setting in set(CHANGEABLE) - {"cpu_interval_seconds"}:
+                console.run(f"emulator set {setting}")
             console.run("configure confirm")
             lines = console.run("show running-config").splitlines()
             kept = r"interface |(?= ip access-group| ipv6 traffic-filter|ip(v6)? access-list )"
@@ -169,7 +210,7 @@ def open_site(lab, devices, folder):
         finally:
             site.stop()
             for device in devices:
-                site.reset_router() if device.profile else lab.sandbox.run(device.name, WIPE)
+                site.reset_router(device.name) if device.profile else lab.sandbox.run(device.name, WIPE)
 
 
 @pytest.fixture(params=LINUX, ids=lambda device: device.platform)
@@ -193,6 +234,17 @@ def router(request, lab, tmp_path):
 @pytest.fixture
 def xe(lab, tmp_path):
     yield from open_site(lab, ROUTERS[1:], tmp_path)
+
+
+@pytest.fixture
+def nft(lab, tmp_path):
+    """One device, for what does not depend on the platform."""
+    yield from open_site(lab, LINUX[:1], tmp_path)
+
+
+@pytest.fixture
+def everything(lab, tmp_path):
+    yield from open_site(lab, DEVICES, tmp_path)
 
 
 @pytest.fixture

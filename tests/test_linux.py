@@ -74,16 +74,6 @@ def test_names_break_a_tie_between_deny_and_reject(linux):
     assert connect(linux, "outside", server) == "dropped"
 
 
-def test_a_block_stops_an_open_stream_that_the_host_accepts_first(linux):
-    linux.run("iptables -I FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT")
-    with closing(new_socket(linux, "outside")) as client:
-        client.connect((linux.device.address("inside"), 80))
-        linux.enforce({"action": "deny", "source": linux.device.address("outside")})
-        client.send(b"GET / HTTP/1.0\r\n\r\n")
-        with pytest.raises(TimeoutError):
-            client.recv(1)
-
-
 def test_a_permit_leaves_the_hosts_own_rules_in_force(linux):
     linux.run(
         "iptables -A FORWARD -p tcp --dport 1 -j DROP;"
@@ -210,6 +200,12 @@ def test_a_long_list_is_a_few_rules_and_grows_unasked(linux):
     one = linux.enforce({"action": "deny", "source": A}, name="one")
     assert one["added"] == 1
     assert one["bytes"]["sent"] + one["bytes"]["received"] < 5000
+
+
+def test_hundreds_of_entries_are_read_back_beside_a_long_list_at_the_first_try(linux):
+    hosts = [f"240.0.{n >> 7}.{n % 128 * 2}" for n in range(30_000)]
+    linux.enforce({"action": "deny", "source": hosts[600:]}, name="long")
+    assert linux.enforce({"action": "deny", "source": hosts[:600]})["bytes"]["received"] < 100_000
 
 
 def test_blocks_with_a_service_share_a_set(linux):

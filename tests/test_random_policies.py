@@ -49,7 +49,7 @@ def wrong(site, policies, packets):
 
 
 @pytest.mark.parametrize(("seed", "placement"), [(1, "ingress"), (2, "egress")])
-def test_the_kernel_agrees_with_the_reference(site, seed, placement, caplog):
+def test_the_kernel_agrees_with_the_reference(site, seed, placement):
     dice, policies = dice_for(site, seed), {}
     site.start(placement=placement)
     verdicts = set()
@@ -62,7 +62,7 @@ def test_the_kernel_agrees_with_the_reference(site, seed, placement, caplog):
     site.start(placement=placement)  # the same policies, loaded in another order, need no change
     name = next(iter(policies))
     assert site.api.apply(policies[name], dry_run=True)["deployment"]["devices"][0]["commands"] == []
-    assert "made it match" not in caplog.text
+    assert site.events("drift") == []
 
 
 @pytest.mark.parametrize("most_edits", [500, 0], ids=["edited", "refilled"])

@@ -23,10 +23,6 @@ FROM_A, FROM_B = Packet(A, SERVER), Packet(B, SERVER)
 AUTH = {"Authorization": f"Bearer {TOKEN}"}
 
 
-def status_of(site, reply):
-    return site.api.get(f"/deployments/{reply['deployment']['id']}")["status"]
-
-
 @pytest.fixture
 def poison(monkeypatch):
     """Texts that the iptables device refuses, having taken the lines before them."""
@@ -58,18 +54,6 @@ class Outage:
 
     def __exit__(self, *_):
         self.site.run("nft delete table ip cut", self.node)
-
-
-def test_every_call_but_health_and_docs_needs_the_token(fleet):
-    fleet.start()
-    spec = requests.get(f"{fleet.url}/openapi.json").json()
-    for path, methods in spec["paths"].items():
-        for method in methods:
-            for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer é"}):
-                response = requests.request(method, fleet.url + path, headers=headers, json={})
-                assert response.status_code == (200 if path == "/healthz" else 401), (method, path)
-    assert response.headers["content-type"] == "application/json"
-    assert requests.get(f"{fleet.url}/docs").status_code == 200
 
 
 def test_a_reply_has_every_figure_or_a_reason(site):
@@ -265,9 +249,9 @@ def test_an_unreachable_device_delays_no_other_and_catches_up_after_a_restart(fl
             "pending",
         )
         assert cut_off["error"] == "cannot reach 198.18.0.2 port 22: connection refused"
-        assert status_of(fleet, overtaken) == "superseded"
+        assert fleet.status_of(overtaken) == "superseded"
         fleet.start(wait=False)
-    eventually(lambda: status_of(fleet, reply) == status_of(fleet, withdrawal) == "enforced")
+    eventually(lambda: fleet.status_of(reply) == fleet.status_of(withdrawal) == "enforced")
     assert fleet.lab.wires["fw-ipt"].passes(FROM_A, FROM_B, Packet("192.0.2.9", SERVER)) == [
         False,
         True,
@@ -314,7 +298,7 @@ def test_a_refused_block_stays_where_it_holds_and_takes_no_other_with_it(fleet, 
     assert fleet.lab.wires["fw-nft"].passes(*packets) == [False] * 5
     assert fleet.lab.wires["fw-ipt"].passes(*packets) == [False, False, True, False, False]
     poison.clear()
-    eventually(lambda: status_of(fleet, replies[2]) == "enforced")
+    eventually(lambda: fleet.status_of(replies[2]) == "enforced")
     assert fleet.lab.wires["fw-ipt"].passes(FROM_B) == [False]
 
 
@@ -333,28 +317,6 @@ def test_read_back_catches_what_a_device_silently_ignored(linux, monkeypatch):
     assert linux.api.withdraw("first")["deployment"]["status"] == "partial"
 
 
-def test_a_block_beyond_capacity_is_refused_openly(linux):
-    linux.start(capacity=4)
-    replies = [linux.api.block([f"192.0.2.{n}"])["replies"][0]["deployment"] for n in range(1, 10, 2)]
-    assert [reply["status"] for reply in replies] == ["enforced"] * 4 + ["partial"]
-    assert "its capacity is 4" in replies[4]["devices"][0]["error"]
-
-
-def test_a_restart_removes_and_sends_nothing(linux, monkeypatch):
-    linux.enforce({"action": "deny", "source": [f"2001:db8::{n:x}:1" for n in range(3000)]}, name="many")
-    linux.enforce({"action": "reject", "service": "tcp/1"}, {"action": "permit", "state": "new"})
-    loaded = []
-
-    async def record(self, batch):
-        loaded.append(batch)
-
-    for kind in (tools.NftTools, tools.IptablesTools):
-        monkeypatch.setattr(kind, "load", record)
-    linux.start()
-    eventually(lambda: linux.state()["entries"])
-    assert loaded == []
-
-
 def test_a_new_store_does_not_wipe_a_working_firewall_unless_told_to(linux):
     linux.enforce(DENY_A)
     linux.stop()
@@ -364,7 +326,7 @@ def test_a_new_store_does_not_wipe_a_working_firewall_unless_told_to(linux):
         [result] = linux.start().api.apply({"name": "new", "rules": [DENY_B]})["deployment"]["devices"]
         assert "--take-over" in result["error"]
         assert linux.wire.passes(FROM_A) == [False]
-    linux.service.devices[linux.name].may_take_over = True
+    linux.service.devices[linux.name].vetoes.may_take_over = True
     linux.enforce(DENY_B, name="new")
     assert linux.wire.passes(FROM_A, FROM_B) == [True, False]
 
@@ -500,7 +462,7 @@ def test_probes_run_around_a_change_and_a_block_shares_later_ones(fleet):
 def test_a_block_overtakes_a_probed_change_and_voids_its_readings(linux):
     linux.start(probes=True)
     slow = linux.api.apply({"name": "slow", "rules": [{"action": "deny", "service": "tcp/1"}]}, wait=0)
-    eventually(lambda: status_of(linux, slow) == "enforced")
+    eventually(lambda: linux.status_of(slow) == "enforced")
     linux.enforce(DENY_A)
     path = f"/deployments/{slow['deployment']['id']}"
     eventually(lambda: "came between" in linux.api.get(path)["devices"][0]["not_measured"].get("probes", ""))

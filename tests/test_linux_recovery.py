@@ -1,0 +1,142 @@
+"""The revert timer, drift in long lists, and least privilege, on Linux."""
+
+import re
+
+import pytest
+
+from agentsvc_drivers.errors import Refused, Unreachable
+from agentsvc_drivers.linux import driver, revert, scan, tools
+from agentsvc_drivers.linux.platform import Linux
+from agentsvc_drivers.transports import ssh
+from agentsvc_policies import composition
+from tests.conftest import ROOT, eventually, hosts
+from tests.wire import Packet
+
+A, B, SERVER = "192.0.2.7", "198.51.100.7", "203.0.113.10"
+DENY_A, FROM_A, FROM_B = {"action": "deny", "source": A}, Packet(A, SERVER), Packet(B, SERVER)
+TIMERS = "ls -d /tmp/agentsvc-revert-$(readlink /proc/self/ns/net | tr -dc 0-9).* 2>/dev/null || true"
+
+
+def mixed(first):
+    return [
+        {"action": "permit", "source": hosts(12, first), "service": "tcp/22"},
+        {"action": "reject", "source": [*hosts(12, first), "2001:db8::/32"], "log": True},
+        {"action": "limit", "rate": "1Mbps", "service": f"udp/{first}"},
+        {"action": "permit", "state": "established", "service": ["icmp/8", "tcp/1-9"]},
+        {"action": "deny", "established": True, "source": f"{first}.0.0.1/255.0.255.255"},
+    ]
+
+
+def held(site):
+    """All that the device holds but unused sets, which no packet meets."""
+    if site.device.platform == "linux_nftables":
+        text = site.run("nft --stateless list ruleset")
+        sets = {
+            n: sorted(re.findall(r"[\w.:]+", body))
+            for n, body in re.findall(r"set (\S+) {(.*?)\n\t}", text, re.S)
+        }
+        rules = [
+            c for c in re.findall(r"chain .*?\n\t}", text, re.S) if not re.match("chain (log_|refuse)", c)
+        ]
+    else:
+        saved = site.run("iptables-save; ip6tables-save").splitlines()
+        rules = [
+            row
+            for row in saved
+            if row.startswith("-A") and not re.search("-A \\S+-log_|refuse$|-A \\S+-refuse", row)
+        ]
+        members = [row.split() for row in site.run("ipset save").splitlines() if row.startswith("add")]
+        sets = {name: sorted(row[2] for row in members if row[1] == name) for _, name, _ in members}
+    return sorted(rules, key=lambda rule: rule.split()[1]), {
+        name: members for name, members in sets.items() if name in str(rules)
+    }
+
+
+@pytest.mark.parametrize("change", ["first", "rules", "placement"])
+def test_the_timer_brings_back_exactly_what_was_there_if_the_service_never_returns(
+    linux, monkeypatch, change
+):
+    async def vanish(*_):
+        monkeypatch.setattr(driver.LinuxDriver, "connect", vanish)
+        gone.append(True)
+        raise Unreachable("gone")
+
+    gone = []
+    if change != "first":
+        linux.enforce(*mixed(240))
+        linux.enforce(DENY_A, name="block")
+    before = held(linux)
+    monkeypatch.setattr(revert, "TIMER_SECONDS", 1.5)
+    monkeypatch.setattr(revert.RevertTimer, "confirm", vanish)
+    linux.start(placement="egress" if change == "placement" else "ingress", wait=change != "placement")
+    if change != "placement":
+        linux.api.apply({"name": "test", "rules": mixed(241)}, wait=0)
+    eventually(lambda: gone)
+    assert held(linux) != before
+    eventually(lambda: linux.run(f"ls $({TIMERS})").split() == ["reverted", "undo"])
+    after = held(linux)
+    assert after == before or (change == "first" and not any(re.search("-A [A-Z]|hook", r) for r in after[0]))
+    monkeypatch.undo()
+    linux.start().enforce(DENY_A, name="block")
+    assert linux.run(TIMERS) == ""
+
+
+def test_rules_that_stop_new_logins_are_taken_back_at_once(linux, monkeypatch):
+    linux.enforce(DENY_A)
+    monkeypatch.setattr(composition, "exemptions", lambda _: composition.Policy(composition.EXEMPT, ()))
+    monkeypatch.setattr(ssh, "CONNECT_SECONDS", 1)
+    rules = [{"action": "permit", "established": True}, {"action": "deny", "service": "tcp/22"}]
+    reply = linux.start().api.apply({"name": "test", "rules": rules})["deployment"]
+    assert (reply["status"], reply["devices"][0]["error"][:27]) == ("failed", "the rules would lock us out")
+    assert linux.wire.passes(FROM_A, FROM_B._replace(port=22)) == [False, True]
+    assert linux.cli("device", "check", linux.name, "--inventory", linux.inventory()).returncode == 0
+
+
+def test_rules_that_cut_us_off_are_reverted_and_not_tried_for_ever(nft, monkeypatch):
+    nft.enforce(DENY_A)
+    monkeypatch.setattr(composition, "exemptions", lambda _: composition.Policy(composition.EXEMPT, ()))
+    monkeypatch.setattr(revert, "TIMER_SECONDS", 1.5)
+    monkeypatch.setattr(ssh, "CONNECT_SECONDS", 0.7)
+    monkeypatch.setattr("agentsvc_drivers.shell.SILENCE_SECONDS", 0.7)
+    monkeypatch.setattr("agentsvc.reconciler._LONGEST_BACKOFF_SECONDS", 0.3)
+    reply = nft.start().api.apply({"name": "test", "rules": [{"action": "deny", "service": "tcp/22"}]})
+    assert "twice cut our connection" in reply["deployment"]["devices"][0]["error"]
+    nft.enforce({"action": "deny", "source": B}, name="later")
+    assert nft.wire.passes(FROM_A, FROM_B) == [False, False]
+
+
+@pytest.mark.parametrize("how", ["removed", "added", "removed while it cannot be listed"])
+def test_one_entry_of_a_long_list_is_put_right(linux, monkeypatch, how):
+    monkeypatch.setattr(Linux, "check_seconds", 0.2)
+    monkeypatch.setattr(Linux, "most_entries_checked", 100)
+    monkeypatch.setattr(scan, "ENTRIES_A_SECOND", 20_000)
+    for kind in (tools.NftTools, tools.IptablesTools) if "listed" in how else ():
+
+        async def elements(self, *arguments, give_up=False, listing=kind.elements):
+            if give_up:
+                raise Refused("too slow")
+            return await listing(self, *arguments)
+
+        monkeypatch.setattr(kind, "elements", elements)
+    linux.enforce({"action": "deny", "source": [A, *hosts(3000)]})
+    linux.edit_set(*(("add", B) if how == "added" else ("delete", A)))
+    [event] = eventually(lambda: linux.events("drift"))
+    assert (event["device"], linux.wire.passes(FROM_A, FROM_B)) == (linux.name, [False, True])
+
+
+def test_the_documented_sudo_rules_are_enough(linux, monkeypatch):
+    monkeypatch.setattr(Linux, "check_seconds", 0.2)
+    rules = re.search(r"```sudoers\n(.*?)```", (ROOT / "docs" / "operating.md").read_text(), re.S)[1]
+    sudoers = linux.lab.sandbox.path("/run/lab/sudoers")
+    usual = sudoers.read_text()
+    sudoers.write_text("Defaults !fqdn\n" + re.sub("^agentsvc ", "lab ", rules, flags=re.M))
+    try:
+        linux.start(username="lab", sudo=True).enforce(*mixed(240))
+        linux.enforce({"action": "deny", "source": [A, *hosts(12_000)]}, name="feed")
+        assert linux.wire.passes(FROM_A) == [False]
+        assert linux.api.get(f"/devices/{linux.name}/rules")["rules"]
+        linux.api.act_on(linux.name, "release")
+        assert linux.wire.passes(FROM_A) == [True]
+        assert "password is required" in linux.run("setpriv --reuid 64999 sudo -n env sh 2>&1 || true")
+    finally:
+        sudoers.write_text(usual)
