@@ -7,7 +7,7 @@ import pytest
 
 from agentsvc.client import ApiError
 from agentsvc_drivers.errors import Unreachable
-from agentsvc_drivers.ios import driver, swap
+from agentsvc_drivers.ios import scan, swap
 from agentsvc_drivers.ios.platform import Ios
 from tests.conftest import cli, eventually
 from tests.wire import Packet
@@ -296,7 +296,7 @@ def test_a_long_list_shows_a_stray_permit_and_an_edit_that_somebody_elses_timer_
     assert xe.wire.passes(FROM_A) == [False]
     monkeypatch.setattr(Ios, "check_seconds", 0.2)
     monkeypatch.setattr(Ios, "most_entries_checked", 0)
-    monkeypatch.setattr(driver, "_CHECKS_A_FULL_READ", 10**6)
+    monkeypatch.setattr(scan, "ENTRIES_A_CHECK", 1)
     xe.start().enforce(DENY_A)
     with xe.console() as console:
         console.run("configure terminal revert timer 30")

@@ -10,6 +10,7 @@ from agentsvc_drivers.errors import Overflow, Refused, Unreachable, Unusable, on
 from agentsvc_drivers.ios import router, swap
 from agentsvc_drivers.ios.cli import Cli
 from agentsvc_drivers.ios.hardware import HardwareWatch
+from agentsvc_drivers.ios.scan import Scan
 from agentsvc_drivers.own_connection import own_connection
 from agentsvc_drivers.transports.stream import Traffic
 from agentsvc_policies.addresses import FAMILIES, Family
@@ -23,7 +24,6 @@ from agentsvc_policies.model import Direction, Policy
 _NO_TIMER = "it has no `archive`, so no revert timer guards a swap of lists"
 _NO_LOG = "it has no `logging buffered`, so a hardware overflow would go unseen"
 _SAMPLE = 10  # entries of a policy that are read back even if nothing was sent for them
-_CHECKS_A_FULL_READ = 10  # however long the lists are
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class IosDriver(Driver[Plan]):
         self._lost_original: str | None = None
         self._under_timer = False  # somebody else's, whose revert would also undo our edits
         self._named: set[str] = set()  # entries of the policies put since the last read-back
-        self._checks = 0
+        self._scan = Scan()
         self._facts: Facts | None = None
 
     @property
@@ -114,8 +114,8 @@ class IosDriver(Driver[Plan]):
         return self._facts
 
     async def read(self, thorough: bool) -> bool:
-        cli, site, self._checks = self._cli, self._site, self._checks + 1
-        thorough = thorough or self._under_timer or self._checks % _CHECKS_A_FULL_READ == 0
+        cli, site = self._cli, self._site
+        thorough = thorough or self._under_timer
         self._under_timer = self._under_timer and await cli.timer_is_pending()
         known = {} if thorough else self._held.lists
         names = set(self._held.lists)
@@ -135,7 +135,12 @@ class IosDriver(Driver[Plan]):
         held = Held(bindings if self._bound else self._held.bindings)
         in_use = {ListId(slot.family, name) for slot, name in held.bindings.items()}
         for each in sorted(names | {each for each in in_use if site.is_ours(each.name)}):
-            held.lists[each] = (known.get(each) or await router.numbered(cli, each)) if each in in_use else {}
+            if each not in in_use:
+                held.lists[each] = {}
+            elif known.get(each) and await self._scan.agrees(cli, each, known[each]):
+                held.lists[each] = known[each]
+            else:
+                held.lists[each] = await router.numbered(cli, each)
         await self._read_originals(held)
         self._held, self._surveyed, self._unsettled = held, True, set(FAMILIES)
         await self._hardware.check(cli)

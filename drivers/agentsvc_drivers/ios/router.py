@@ -4,16 +4,18 @@ import re
 from collections.abc import Collection, Iterable
 
 from agentsvc_drivers.errors import Refused
+from agentsvc_drivers.ios import filters
 from agentsvc_drivers.ios.cli import Cli, error_in
 from agentsvc_drivers.threads import compute
+from agentsvc_policies import ranges
 from agentsvc_policies.ios import output
 from agentsvc_policies.ios.edits import Numbered
 from agentsvc_policies.ios.output import AccessList
 from agentsvc_policies.ios.planner import ListId
+from agentsvc_policies.ranges import Ranges
 
 _MOST_READ_WHOLE = 200
 _TIMESTAMP = re.compile(r"^(Load for five secs|Time source is|No time source).*", re.MULTILINE)
-_NUMBERS_A_FILTER = 12  # a line holds about 254 characters
 _MOST_FILTERS = 4
 
 
@@ -31,21 +33,25 @@ async def numbered(cli: Cli, each: ListId) -> Numbered:
     return {entry.sequence: entry.text for entry in (await access_list(cli, each)).entries}
 
 
+async def some(cli: Cli, each: ListId, numbers: Ranges, permits: bool = False) -> Numbered:
+    """The entries that have these numbers, and perhaps others; all the permits too, if asked."""
+    found = AccessList(each.name, each.family, "extended")
+    for index, pattern in enumerate(filters.patterns(each.family, numbers)):
+        also = "|permit" * (permits and not index)
+        output.parse_lists(await cli.run(f"{_show(each)} | include {pattern}{also}"), found)
+    return {entry.sequence: entry.text for entry in found.entries}
+
+
 async def expect(cli: Cli, each: ListId, wanted: Numbered, numbers: Collection[int] | None = None) -> None:
     """Raise Refused unless the list is as wanted.
 
     Of a long list it is enough to see the given sequence numbers, and the permits, which could shadow them.
     """
-    if numbers and len(wanted) > _MOST_READ_WHOLE and len(numbers) <= _NUMBERS_A_FILTER * _MOST_FILTERS:
-        sample, found = sorted(numbers), AccessList(each.name, each.family, "extended")
+    sample = ranges.merge((number, number + 1) for number in numbers or ())
+    if len(wanted) > _MOST_READ_WHOLE and 0 < len(filters.patterns(each.family, sample)) <= _MOST_FILTERS:
         few_permits = sum(entry[0] == "p" for entry in wanted.values()) <= _MOST_READ_WHOLE
-        for start in range(0, len(sample), _NUMBERS_A_FILTER):
-            choice = "|".join(map(str, sample[start : start + _NUMBERS_A_FILTER]))
-            pattern = f"^ *({choice}) [pd]" if each.family == 4 else f"sequence ({choice})$"
-            pattern += "|permit" * (few_permits and not start)
-            output.parse_lists(await cli.run(f"{_show(each)} | include {pattern}"), found)
-        seen = {entry.sequence: entry.text for entry in found.entries}
-        if seen and all(seen.get(number) == wanted.get(number) for number in (*sample, *seen)):
+        seen = await some(cli, each, sample, few_permits)
+        if seen and all(seen.get(number) == wanted.get(number) for number in (*ranges.values(sample), *seen)):
             return
     held = await numbered(cli, each)  # also the judge when a filtered look disagrees
     if held != wanted:

@@ -8,7 +8,7 @@ from agentsvc_policies.ios.compiler import Run
 from agentsvc_policies.ios.entries import identity
 from agentsvc_policies.ordering import longest_ordered
 
-_LAST_SEQUENCE = 2**31 - 1
+LAST_SEQUENCE = 2**31 - 1
 
 Numbered = dict[int, str]  # entries by sequence number, in that order
 
@@ -69,7 +69,7 @@ def edit(held: Numbered, runs: Sequence[Run], can_renumber: bool) -> Edit | None
 
 
 def _step(count: int) -> int:
-    return int(10 ** min(6, len(str(_LAST_SEQUENCE // (count + 2))) - 1))
+    return int(10 ** min(6, len(str(LAST_SEQUENCE // (count + 2))) - 1))
 
 
 def _place(runs: Sequence[Run], kept: Mapping[str, int], taken: Numbered) -> Numbered | None:
@@ -97,4 +97,4 @@ def _place(runs: Sequence[Run], kept: Mapping[str, int], taken: Numbered) -> Num
         appending = bool(numbers)
         if len(numbers) < len(run.entries):
             waiting += (entry for entry in run.entries if entry not in kept)
-    return inserts if fill(_LAST_SEQUENCE + 1) else None
+    return inserts if fill(LAST_SEQUENCE + 1) else None
