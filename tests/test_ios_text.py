@@ -7,6 +7,7 @@ import pytest
 
 from agentsvc_policies.ios import edits, output
 from agentsvc_policies.ios.compiler import Run
+from agentsvc_policies.ios.held import Listing
 from agentsvc_policies.ios.output import Slot
 from tests.conftest import ROOT, cli
 from tests.router.harness import RECORDINGS, recording, running, session
@@ -86,12 +87,16 @@ def test_random_edits_keep_the_order_of_runs_and_reuse_no_number():
         old = [f"e{r}.{n}" for r in range(5) for n in dice.sample(range(6), dice.randrange(6))]
         step = dice.choice([1, 10, 2**31 // 31])
         held = {step * n: entry for n, entry in enumerate(old, 1)}
-        edit = edits.edit(held, [run for run in runs if run.entries], can_renumber=True)
-        assert edit is not None
+        steps = edits.edit(Listing(held), [run for run in runs if run.entries], 4)
+        [edit] = steps or [edits.Edit()]
         made += bool(edit.renumber_by)
-        assert not edit.inserts.keys() & edit.before.keys()
-        assert all(0 < number < 2**31 for number in edit.after)
-        after = list(edit.after.values())
+        assert (
+            not edit.inserts.keys()
+            & edits.Edit(renumber_by=edit.renumber_by).applied_to(Listing(held)).entries.keys()
+        )
+        result = edit.applied_to(Listing(held))
+        assert all(0 < number < 2**31 for number in result.numbers)
+        after = list(result.ordered().values())
         assert sorted(after) == [entry for run in runs for entry in run.entries]
         assert [entry[:2] for entry in after] == sorted(entry[:2] for entry in after)
     assert made > 100

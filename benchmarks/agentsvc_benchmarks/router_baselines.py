@@ -20,8 +20,9 @@ from agentsvc_drivers.ios.platform import log_in
 from agentsvc_drivers.transports import netmiko_login, open_stream
 from agentsvc_drivers.transports.stream import SILENCE_SECONDS, Traffic
 from agentsvc_policies.ios import planner
+from agentsvc_policies.ios.held import ListId
 from agentsvc_policies.ios.output import Slot
-from agentsvc_policies.ios.planner import Block, ListId
+from agentsvc_policies.ios.planner import Block
 
 PUBLISHED = [
     {

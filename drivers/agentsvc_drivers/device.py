@@ -166,6 +166,7 @@ class Device(Login):
     certificate: File | None = None
     adopt: bool = False
     save: bool = False
+    scp: bool = True
     window: Annotated[int, Field(ge=1, le=1000)] = 32
     cpu_seconds: Annotated[float, Field(ge=0.01, le=60)] = 5
 

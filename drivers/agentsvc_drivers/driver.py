@@ -1,7 +1,7 @@
 """What the service needs from a platform."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -53,6 +53,13 @@ class Driver(ABC, Generic[PlanT]):
     """Keeps what one device should hold and what it was last seen to hold, and closes the gap.
 
     The methods that are not `async` only compute, and may run in a thread. No two calls overlap.
+    """
+
+    wants_turn: Callable[[], bool] = staticmethod(lambda: False)
+    """While this is true, a long `push` may stop and raise Interrupted.
+
+    Packets then meet what they met before, and the device need not be read again. Put back the earlier
+    policies, make the other change, and put the long one again: its plan goes on from where it stopped.
     """
 
     @property

@@ -35,6 +35,10 @@ class Overflow(Final):
     """The device lists the change, but says that it cannot enforce it."""
 
 
+class Interrupted(Exception):
+    """A long push has stopped to let another change go first. It is no failure; no packet met any of it."""
+
+
 def one_line(output: str, most: int = 300) -> str:
     """The start of what a tool printed."""
     text = " ".join(output[: 4 * most].split())

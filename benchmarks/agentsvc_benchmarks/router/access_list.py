@@ -16,6 +16,7 @@ class Entry:
     rule: Rule
     log: str
     remarks: tuple[str, ...]  # those that stand before it
+    text: str = ""  # as `show` prints it, once it has
 
 
 class Edit(NamedTuple):
@@ -103,7 +104,8 @@ class AccessList:
         if self.kind == "standard":
             entries = sorted(entries, key=lambda entry: entry.rule.source.mask != ALL_ONES[4])
         for entry in entries:
-            text = rule_text(entry.rule, entry.log, self.kind, self._xe, in_config=False)
+            if not (text := entry.text):
+                text = entry.text = rule_text(entry.rule, entry.log, self.kind, self._xe, in_config=False)
             if count := hits.get(entry):
                 text += f" ({count} match{'es' * (count > 1)})"
             yield (

@@ -77,6 +77,7 @@ _PRIVILEGED: dict[str, Command] = {
     "configure revert now": archive.revert_now,
     "configure replace": files.replace,
     "copy": files.copy,
+    "delete /force": files.delete,
     "dir": files.directory,
     "verify /md5": files.verify,
     "write": plain(files.save),

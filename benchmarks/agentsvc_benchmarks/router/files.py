@@ -49,6 +49,14 @@ async def directory(session: Session, words: Words) -> str:
     return f"Directory of flash:/{wanted}\n\n{rows}\n{space}\n"
 
 
+async def delete(session: Session, words: Words) -> str:
+    name = words.value("flash:", flash_name)
+    words.end()
+    if session.device.flash.pop(name, None) is None:
+        return f"%Error deleting flash:/{name} (No such file or directory)\n"
+    return ""
+
+
 async def verify(session: Session, words: Words) -> str:
     name = words.value("flash:", flash_name)
     words.end()

@@ -48,6 +48,7 @@ class Session:
     editor: Editor | None = None
     width: int = 80
     length: int = 24
+    is_filtering: bool = False  # the output of the command goes through `| include` or the like
 
     @property
     def prompt(self) -> str:

@@ -64,6 +64,7 @@ class Settings:
     drop: Pattern = ""  # such lines are ignored without a word
     hang: Pattern = ""  # after such a line, its connection never answers again
     cut_after: Count = 0  # cut the connection that sends this many more configuration lines, once
+    upload_bytes: Count = 0  # keep only this much of an upload, without a word; 0 is no limit
     tcam_entries: Count = 0  # room for all bound lists together; 0 is no limit
     banner: str = ""
     byte_writes: bool = False

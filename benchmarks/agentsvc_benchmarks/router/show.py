@@ -3,7 +3,9 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 
 from agentsvc_benchmarks.router.config import Binding, Config
 from agentsvc_benchmarks.router.session import Command, Session
@@ -35,14 +37,16 @@ def filtered(show: Command) -> Command:
             matches = re.compile(re.sub(r"(?<!\\)_", "(?:^|$|[ ,{}()_])", pattern or words.fail())).search
         except re.error:
             words.fail()
-        return _text(_filter(kind, matches, (await show(session, before)).splitlines()))
+        return _text(
+            _filter(kind, matches, (await show(replace(session, is_filtering=True), before)).splitlines())
+        )
 
     return command
 
 
 def _filter(kind: str, matches: Callable[[str], object], lines: list[str]) -> Iterator[str]:
     if kind in ("include", "exclude"):
-        yield from (line for line in lines if bool(matches(line)) == (kind == "include"))
+        yield from (filter if kind == "include" else filterfalse)(matches, lines)
         return
     depth = None  # the indentation of the line that opened the part being printed
     for line in lines:
@@ -64,7 +68,7 @@ def plain(report: Callable[[Session], str]) -> Command:
 
 
 def _text(lines: Iterable[str]) -> str:
-    return "".join(f"{line}\n" for line in lines)
+    return "\n".join([*lines, ""])
 
 
 def _version(session: Session) -> str:
@@ -86,7 +90,7 @@ async def _access_lists(session: Session, words: Words, version: int | None) -> 
     kernel, lines = session.device.kernel, list[str]()
     for acl in session.device.config.ordered_lists():
         if name in (None, acl.name) and version in (None, acl.version):
-            lines += acl.shown(await kernel.hits(acl) if kernel else {})
+            lines += acl.shown(await kernel.hits(acl, may_lag=session.is_filtering) if kernel else {})
     return _text(lines)
 
 

@@ -117,7 +117,8 @@ class _Server(asyncssh.SSHServer):
                     if (size := int(match[1])) > free_bytes(flash):
                         raise ValueError("Not enough space on device")
                     writer.write(b"\0")
-                    flash[target or match[2]] = (await reader.readexactly(size + 1))[:-1].decode("latin-1")
+                    text = (await reader.readexactly(size + 1))[:-1].decode("latin-1")
+                    flash[target or match[2]] = text[: self._device.settings.upload_bytes or None]
                 elif not header.startswith("T"):
                     raise ValueError("Only plain files can be copied")
                 writer.write(b"\0")

@@ -2,12 +2,14 @@
 
 import logging
 import re
+import time
 from collections.abc import Awaitable, Callable
 
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Driver, Facts, RuleHits, Scope
-from agentsvc_drivers.errors import Overflow, Refused, Unreachable, Unusable, one_line
-from agentsvc_drivers.ios import router, swap
+from agentsvc_drivers.errors import Interrupted, Refused, Unreachable, Unusable, one_line
+from agentsvc_drivers.ios import router, swap, writing
+from agentsvc_drivers.ios.bulk import Bulk
 from agentsvc_drivers.ios.cli import Cli
 from agentsvc_drivers.ios.hardware import HardwareWatch
 from agentsvc_drivers.ios.scan import Scan
@@ -15,14 +17,15 @@ from agentsvc_drivers.own_connection import own_connection
 from agentsvc_drivers.transports.stream import Traffic
 from agentsvc_policies.addresses import FAMILIES, Family
 from agentsvc_policies.ios import output, planner
-from agentsvc_policies.ios.edits import Edit
+from agentsvc_policies.ios.held import Held, ListId, Listing, Site
 from agentsvc_policies.ios.layout import ADOPTED, REST, Layout
 from agentsvc_policies.ios.output import Slot, Way
-from agentsvc_policies.ios.planner import Held, ListId, Plan, Site
+from agentsvc_policies.ios.planner import Plan
 from agentsvc_policies.model import Direction, Policy
 
 _NO_TIMER = "it has no `archive`, so no revert timer guards a swap of lists"
 _NO_LOG = "it has no `logging buffered`, so a hardware overflow would go unseen"
+_DRAFT_SECONDS = 300  # an interrupted build that nobody has gone on with for this long is a leftover
 _SAMPLE = 10  # entries of a policy that are read back even if nothing was sent for them
 
 log = logging.getLogger(__name__)
@@ -52,6 +55,8 @@ class IosDriver(Driver[Plan]):
         self._swapper = swap.Swapper(log_in, self._hardware)
         self._session: Cli | None = None
         self._unsettled: set[Family] = set(FAMILIES)
+        self._in_step: set[Family] = set()  # their lists are as the layout was when it last settled
+        self._bulk, self._interrupted_at = Bulk(device, scope.name), 0.0
         self._surveyed = self._has_timer = self._unsaved = False
         self._software = ""
         self._cautions: list[str] = []
@@ -69,6 +74,7 @@ class IosDriver(Driver[Plan]):
 
     async def connect(self) -> None:
         self._session, self._surveyed = await self._log_in(), False
+        self._bulk = Bulk(self._device, self._site.name)
         try:
             self._software, self._has_timer = (
                 await router.software(self._cli),
@@ -95,7 +101,8 @@ class IosDriver(Driver[Plan]):
         return gone or self._hardware.trouble(sum(map(len, self._held.lists.values())))
 
     def traffic(self) -> Traffic | None:
-        return self._session.traffic() if self._session else None
+        own = self._session.traffic() if self._session else None
+        return own and own.plus(self._bulk.traffic)
 
     async def facts(self) -> Facts:
         cli, wanted = self._cli, places(self._device)
@@ -104,10 +111,12 @@ class IosDriver(Driver[Plan]):
             raise Unusable(f"the router has no interface {missing}, which the inventory names")
         spelled = {name: next(iter(output.parse_interfaces(text))) for name, text in found.items()}
         slots = {Slot(spelled[name], f, way): direction for f in FAMILIES for name, way, direction in wanted}
-        self._site = self._site._replace(slots=slots)
         addresses = await router.own_addresses(cli)
         uses_dhcp = any("ip address dhcp" in text for text in found.values())
-        self._layout.dhcp_addresses = tuple(a for a in addresses if ":" not in a) if uses_dhcp else None
+        dhcp = tuple(a for a in addresses if ":" not in a) if uses_dhcp else None
+        if (slots, dhcp) != (self._site.slots, self._layout.dhcp_addresses):
+            self._site, self._layout.dhcp_addresses = self._site._replace(slots=slots), dhcp
+            self._in_step.clear()
         earlier = self._facts.connection if self._facts else None
         connection = await own_connection(self._device, await router.tcp_peers(cli), earlier)
         self._facts = Facts(addresses, frozenset(found), connection, self._software, tuple(self._cautions))
@@ -115,10 +124,10 @@ class IosDriver(Driver[Plan]):
 
     async def read(self, thorough: bool) -> bool:
         cli, site = self._cli, self._site
-        thorough = thorough or self._under_timer
+        thorough = thorough or self._under_timer or not self._surveyed
         self._under_timer = self._under_timer and await cli.timer_is_pending()
         known = {} if thorough else self._held.lists
-        names = set(self._held.lists)
+        names, stray_file = {*self._held.lists, *self._held.drafts}, self._held.stray_file
         if self._surveyed:
             bindings = await swap.bindings_of(
                 cli, {**self._held.bindings, **site.slots} if self._bound else {}
@@ -127,21 +136,26 @@ class IosDriver(Driver[Plan]):
             text = await cli.show(
                 "show running-config | include ^interface|access-group|traffic-filter|^ip.*access-list"
             )
-            bindings = output.parse_bindings(text)
+            bindings, stray_file = output.parse_bindings(text), await self._bulk.stray_file(cli)
             names = {
                 ListId(each.family, each.name) for each in output.parse_lists(text) if site.is_ours(each.name)
             }
         bindings = {slot: name for slot, name in bindings.items() if slot in site.slots or site.is_ours(name)}
-        held = Held(bindings if self._bound else self._held.bindings)
+        held = Held(bindings if self._bound else self._held.bindings, stray_file=stray_file)
         in_use = {ListId(slot.family, name) for slot, name in held.bindings.items()}
+        drafts = self._held.drafts if time.monotonic() < self._interrupted_at + _DRAFT_SECONDS else {}
         for each in sorted(names | {each for each in in_use if site.is_ours(each.name)}):
-            if each not in in_use:
-                held.lists[each] = {}
+            if each in drafts and each not in in_use:
+                held.drafts[each] = drafts[each]
+            elif each not in in_use:
+                held.lists[each] = Listing()
             elif known.get(each) and await self._scan.agrees(cli, each, known[each]):
                 held.lists[each] = known[each]
             else:
-                held.lists[each] = await router.numbered(cli, each)
+                held.lists[each] = await router.listing(cli, each)
         await self._read_originals(held)
+        if held != self._held or not self._surveyed:
+            self._in_step.clear()
         self._held, self._surveyed, self._unsettled = held, True, set(FAMILIES)
         await self._hardware.check(cli)
         await self._save()
@@ -153,7 +167,7 @@ class IosDriver(Driver[Plan]):
 
     def plan(self) -> Plan:
         try:
-            return planner.plan(self._site, self._layout, self._held, set(self._unsettled))
+            return planner.plan(self._site, self._layout, self._held, set(self._unsettled), self._in_step)
         except planner.Occupied as error:
             raise Refused(str(error)) from None
 
@@ -164,29 +178,39 @@ class IosDriver(Driver[Plan]):
         self._hardware.admit(plan)
         cli, self._surveyed = self._cli, plan.is_empty
         self._unsaved |= self._device.save and self._bound and not plan.is_empty
-        await self._configure(planner.removal(plan.leftovers))
-        for each, entries in plan.builds.items():
-            if await router.numbered(cli, each):
-                raise Refused(f"a list named {each.name} has appeared on the router")
-            await self._configure(planner.insertion(each, entries))
-            await router.expect(cli, each, entries)
+        held = self._held
+        if plan.stray_file:
+            await cli.run(planner.file_removal(plan.stray_file))
+            held.stray_file = None
+        await writing.configure(cli, planner.removal(plan.leftovers))
+        for each in (*plan.leftovers, *plan.builds):  # a build that fails is not gone on with
+            held.lists.pop(each, None)
+            held.drafts.pop(each, None)
+        try:
+            for each, draft in plan.builds.items():
+                await writing.build(cli, self._bulk, each, draft, self.wants_turn)
+        except Interrupted:
+            held.drafts |= {each: draft for each, draft in plan.builds.items() if draft.sent}
+            self._surveyed, self._interrupted_at = True, time.monotonic()
+            raise
         await self._rebind(plan.swaps)
-        for each, edit in plan.edits.items():
-            await self._edit(each, edit)
+        for each, steps in plan.edits.items():
+            self._under_timer |= self._has_timer and await cli.timer_is_pending()
+            for edit in steps:
+                await writing.edit(cli, each, held.lists[each], edit, self._hardware)
         await self._rebind(plan.merges)
-        await self._configure(planner.removal(plan.retired))
+        await writing.configure(cli, planner.removal(plan.retired))
 
     async def verify(self, plan: Plan) -> None:
         """`push` has read back what it wrote. This shows that it is bound, and that nothing else has gone."""
         cli, held = self._cli, self._held
         ours = {s: n for s, n in held.bindings.items() if s.family in plan.families and self._site.is_ours(n)}
         for each in {ListId(slot.family, name) for slot, name in ours.items()} - plan.builds.keys():
-            edit = plan.edits.get(each)
-            entries = edit.after if edit else held.lists[each]
-            numbers = {number for number, entry in entries.items() if entry in self._named}
-            numbers = numbers - edit.inserts.keys() if edit else numbers | {min(entries), max(entries)}
+            listing, steps = held.lists[each], plan.edits.get(each, [])
+            numbers = set(filter(None, map(listing.find, self._named)))
+            numbers = numbers.difference(*(e.inserts for e in steps)) if steps else numbers | listing.ends
             if numbers:
-                await router.expect(cli, each, entries, numbers)
+                await router.expect(cli, each, listing, numbers)
         if self._bound:
             await swap.expect_bindings(
                 cli, {s: n for s, n in ours.items() if s not in plan.swaps | plan.merges}
@@ -196,21 +220,25 @@ class IosDriver(Driver[Plan]):
         await self._save()
 
     def settle(self, plan: Plan) -> None:
+        """`push` has already taken note of leftovers, bindings and edits."""
         lists = self._held.lists
-        lists |= plan.builds | {each: edit.after for each, edit in plan.edits.items()}
-        for each in (*plan.leftovers, *plan.retired):
+        lists |= {each: draft.whole for each, draft in plan.builds.items()}
+        for each in plan.retired:
             del lists[each]
+        self._layout.settle(plan.families)
         self._unsettled -= set(plan.families)
+        self._in_step |= set(plan.families)
         self._named.clear()
 
     async def hits(self) -> list[RuleHits]:
         found = []
         for each in self._held.lists:
-            owners = self._layout.owners(each.family)
             other = ADOPTED if self._site.original(each.name) else REST
             for entry in (await router.access_list(self._cli, each)).entries:
                 rule = f"{each.name} {entry.sequence} {entry.text}"
-                found.append(RuleHits(owners.get(entry.text, other), rule, entry.hits, None))
+                found.append(
+                    RuleHits(self._layout.owner(each.family, entry.text) or other, rule, entry.hits, None)
+                )
         return found
 
     async def release(self) -> None:
@@ -222,41 +250,13 @@ class IosDriver(Driver[Plan]):
             )
         await self.push(planner.release(self._site, self._held))
         self._held, self._surveyed, self._unsettled = Held(), False, set(FAMILIES)
+        self._in_step.clear()
         await self._save()
-
-    async def _configure(self, block: planner.Block) -> None:
-        if block.lines:
-            await self._cli.configure([block])
 
     async def _rebind(self, wanted: dict[Slot, str | None]) -> None:
         if wanted and self._bound:
             await self._swapper.swap(self._cli, wanted, self._held.bindings, self._has_timer)
         self._held.bindings = {slot: name for slot, name in (self._held.bindings | wanted).items() if name}
-
-    async def _edit(self, each: ListId, edit: Edit) -> None:
-        """Look first: a reload renumbers a list, and one entry in a vanished list denies all else."""
-        cli, held = self._cli, self._held.lists[each]
-        self._under_timer |= self._has_timer and await cli.timer_is_pending()
-        if edit.renumber_by:
-            await router.expect(cli, each, held, {min(held), max(held)})
-            await self._configure(planner.renumbering(each, edit))
-        state = dict(edit.before)
-        await router.expect(cli, each, state, {min(state), max(state), *edit.deletes, *edit.inserts})
-        for entries in edit.insert_groups():
-            await self._configure(planner.insertion(each, entries))
-            state |= entries
-        if edit.inserts:  # nothing is deleted until what replaces it is known to be there
-            await router.expect(cli, each, state, edit.inserts)
-            try:
-                await self._hardware.expect_none(cli)
-            except Overflow:
-                await self._configure(
-                    planner.deletion(each, Edit(state, deletes=list(reversed(edit.inserts))))
-                )
-                raise
-        if edit.deletes:
-            await self._configure(planner.deletion(each, edit))
-            await router.expect(cli, each, edit.after, {min(edit.after), *edit.deletes})
 
     async def _read_originals(self, held: Held) -> None:
         """An original that somebody deletes, perhaps because it looks unused, must not open the firewall."""

@@ -35,7 +35,7 @@ async def log_in(device: Device) -> Cli:
 
 class Ios(Platform):
     transports = tuple(_CLIS)
-    own_settings = ("enable_password", "adopt", "save", "certificate", "window", "cpu_seconds")
+    own_settings = ("enable_password", "adopt", "save", "scp", "certificate", "window", "cpu_seconds")
     default_capacity = 5000  # a TCAM overflows in silence
     check_seconds = 45
     most_entries_checked = 1000

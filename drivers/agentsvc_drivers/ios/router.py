@@ -9,9 +9,8 @@ from agentsvc_drivers.ios.cli import Cli, error_in
 from agentsvc_drivers.threads import compute
 from agentsvc_policies import ranges
 from agentsvc_policies.ios import output
-from agentsvc_policies.ios.edits import Numbered
+from agentsvc_policies.ios.held import ListId, Listing, Numbered
 from agentsvc_policies.ios.output import AccessList
-from agentsvc_policies.ios.planner import ListId
 from agentsvc_policies.ranges import Ranges
 
 _MOST_READ_WHOLE = 200
@@ -33,6 +32,11 @@ async def numbered(cli: Cli, each: ListId) -> Numbered:
     return {entry.sequence: entry.text for entry in (await access_list(cli, each)).entries}
 
 
+async def listing(cli: Cli, each: ListId) -> Listing:
+    entries = await numbered(cli, each)
+    return await compute(len(entries), lambda: Listing(entries))
+
+
 async def some(cli: Cli, each: ListId, numbers: Ranges, permits: bool = False) -> Numbered:
     """The entries that have these numbers, and perhaps others; all the permits too, if asked."""
     found = AccessList(each.name, each.family, "extended")
@@ -42,15 +46,15 @@ async def some(cli: Cli, each: ListId, numbers: Ranges, permits: bool = False) -
     return {entry.sequence: entry.text for entry in found.entries}
 
 
-async def expect(cli: Cli, each: ListId, wanted: Numbered, numbers: Collection[int] | None = None) -> None:
+async def expect(cli: Cli, each: ListId, listing: Listing, numbers: Collection[int] | None = None) -> None:
     """Raise Refused unless the list is as wanted.
 
     Of a long list it is enough to see the given sequence numbers, and the permits, which could shadow them.
     """
+    wanted = listing.entries
     sample = ranges.merge((number, number + 1) for number in numbers or ())
     if len(wanted) > _MOST_READ_WHOLE and 0 < len(filters.patterns(each.family, sample)) <= _MOST_FILTERS:
-        few_permits = sum(entry[0] == "p" for entry in wanted.values()) <= _MOST_READ_WHOLE
-        seen = await some(cli, each, sample, few_permits)
+        seen = await some(cli, each, sample, permits=listing.permits <= _MOST_READ_WHOLE)
         if seen and all(seen.get(number) == wanted.get(number) for number in (*ranges.values(sample), *seen)):
             return
     held = await numbered(cli, each)  # also the judge when a filtered look disagrees

@@ -4,8 +4,7 @@ from bisect import bisect_left
 
 from agentsvc_drivers.ios import router
 from agentsvc_drivers.ios.cli import Cli
-from agentsvc_policies.ios.edits import LAST_SEQUENCE, Numbered
-from agentsvc_policies.ios.planner import ListId
+from agentsvc_policies.ios.held import LAST_SEQUENCE, ListId, Listing
 
 ENTRIES_A_CHECK = 2000
 
@@ -16,12 +15,12 @@ class Scan:
     def __init__(self) -> None:
         self._next: dict[ListId, int] = {}
 
-    async def agrees(self, cli: Cli, each: ListId, known: Numbered) -> bool:
+    async def agrees(self, cli: Cli, each: ListId, known: Listing) -> bool:
         """Whether the next slice of the list is as known."""
-        numbers, start = list(known), self._next.pop(each, 1)
+        numbers, start = known.numbers, self._next.pop(each, 1)
         first = bisect_left(numbers, start)
         if first + ENTRIES_A_CHECK < len(numbers):
             self._next[each] = numbers[first + ENTRIES_A_CHECK]
         seen = await router.some(cli, each, (start, self._next.get(each, LAST_SEQUENCE + 1)))
         due = numbers[first : first + ENTRIES_A_CHECK]
-        return all(seen.get(number) == known.get(number) for number in (*due, *seen))
+        return all(seen.get(number) == known.entries.get(number) for number in (*due, *seen))

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import asyncssh
@@ -9,8 +10,9 @@ import asyncssh
 from agentsvc_drivers.device import Login
 from agentsvc_drivers.errors import Unreachable
 from agentsvc_drivers.transports.host_keys import algorithms, explained, known_hosts
-from agentsvc_drivers.transports.stream import CONNECT_SECONDS, TcpMeter, Traffic
+from agentsvc_drivers.transports.stream import CONNECT_SECONDS, SILENCE_SECONDS, TcpMeter, Traffic
 
+_SLOWEST_UPLOAD = 8000  # bytes a second; routers have been seen to take 16,000
 _TERMINAL: dict[str, Any] = {"term_type": "vt100", "term_size": (511, 24)}
 
 
@@ -54,6 +56,22 @@ class SshStream:
     async def close(self) -> None:
         self._connection.abort()
         await self._connection.wait_closed()
+
+
+async def upload(login: Login, data: bytes, path: str) -> Traffic:
+    """Write a file by SCP, on a connection of its own."""
+    connection = await _connect(login)
+    meter = TcpMeter(connection.get_extra_info("socket"))
+    try:
+        with explained(login), NamedTemporaryFile() as file:
+            file.write(data)
+            file.flush()
+            async with asyncio.timeout(SILENCE_SECONDS + len(data) / _SLOWEST_UPLOAD):
+                await asyncssh.scp(file.name, (connection, path))
+        return meter.read()
+    finally:
+        connection.close()
+        await connection.wait_closed()
 
 
 async def _connect(login: Login) -> asyncssh.SSHClientConnection:
