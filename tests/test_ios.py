@@ -9,6 +9,7 @@ from agentsvc.client import ApiError
 from agentsvc_drivers.errors import Unreachable
 from agentsvc_drivers.ios import scan, swap
 from agentsvc_drivers.ios.platform import Ios
+from agentsvc_policies.ios import edits
 from tests.conftest import cli, eventually
 from tests.wire import Packet
 
@@ -122,7 +123,9 @@ def test_lists_part_for_a_direction_and_join_again(router):
     assert len(lists(router)) == 1
 
 
-def test_an_entry_that_must_move_is_never_missing(router):
+@pytest.mark.parametrize("short_list", [1000, 0], ids=["swap", "stand-ins"])
+def test_an_entry_that_must_move_is_never_missing(router, monkeypatch, short_list):
+    monkeypatch.setattr(edits, "_SHORT_LIST", short_list)
     permit = {"action": "permit", "service": "tcp/1"}
     router.enforce(DENY_A, permit)
     with traffic(router, [FROM_A, FROM_B], [False, True]):
@@ -130,6 +133,7 @@ def test_an_entry_that_must_move_is_never_missing(router):
         assert router.ios("show ip access-lists").index("eq 1") < router.ios("show ip access-lists").index(A)
         router.enforce(permit, DENY_A | {"log": True})
     assert f"{A} any log" in router.ios("show ip access-lists")
+    assert "127.255.255.255" not in router.ios("show ip access-lists")
 
 
 def test_a_reload_renumbers_and_edits_still_land_in_the_right_place(router):

@@ -136,14 +136,9 @@ def _senders(rig: Rig, device: Device, tiny: bool) -> dict[str, Callable[[list[B
         napalm.load_merge_candidate(config="\n".join([*_lines(blocks), "end", ""]))
         napalm.commit_config()
 
-    def by_scrapli(blocks: list[Block]) -> None:
-        """Without waiting for each echo as well as each prompt, which would take twice as long."""
-        ignore = scrapli.cli.InputHandling.IGNORE
-        session.send_inputs(_lines(blocks), requested_mode="configuration", input_handling=ignore)
-
     senders: dict[str, Callable[[list[Block]], object]] = {
         "netmiko": lambda blocks: netmiko.send_config_set(_lines(blocks)),
-        "scrapli": by_scrapli,
+        "scrapli": lambda blocks: session.send_inputs(_lines(blocks), requested_mode="configuration"),
         "napalm": by_napalm,
     }
     if not tiny:  # it ends by waiting for two seconds of silence

@@ -115,6 +115,15 @@ def test_edits_keep_the_order_and_the_counters(network):
     assert "range 1 5 (2 matches)" in network.console.run("show ip access-lists V4")
 
 
+def test_a_long_list_keeps_its_order_and_counters_through_edits_in_the_middle(network):
+    network.bind(*(f"{('deny', 'permit')[port % 2]} udp any any eq {port}" for port in range(1, 502)))
+    assert [network.passes(port) for port in (3, 4, 5)] == [True, False, True]
+    network.bind("no 30", "no 50", "2505 permit udp any any range 2 4", "2495 deny udp any any range 3 3")
+    assert [network.passes(port) for port in (1, 2, 3, 5)] == [True, False, False, False]
+    shown = network.console.run("show ip access-lists V4 | include match")
+    assert [int(line.split()[0]) for line in shown.splitlines()] == [10, 20, 40, 2495]
+
+
 def test_outbound_lists_skip_what_the_router_sends(network):
     network.bind("deny ip any any", interface="Gi0/1", direction="out")
     assert [network.passes(1), network.passes(1, source="router")] == [False, True]
