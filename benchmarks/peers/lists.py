@@ -71,6 +71,7 @@ def million(trial: Trial) -> Iterator[Figure]:
     """Meanwhile the same service blocks an address on a second device, twenty times a second."""
     work, meanwhile = "1,000,000 addresses", list[float]()
     crowd, fresh = trial.crowd(1_000_000, 20_000)
+    body = json.dumps(denying("crowd", crowd)).encode()  # now, or that would hold up the small blocks
     with rig_for(trial, OURS, SECOND, THEIRS) as rig, ThreadPoolExecutor(1) as pool:
         service, kernel = rig.serve(OURS, SECOND), Kernel(rig)
         client, small = Client(service), Client(service)
@@ -79,7 +80,7 @@ def million(trial: Trial) -> Iterator[Figure]:
         def ours(number: int) -> dict[str, float]:
             if number:
                 client.withdraw("crowd")
-            loading = pool.submit(client.apply, denying("crowd", crowd))
+            loading = pool.submit(client.apply, body)
             while not (meanwhile and loading.done()):
                 time.sleep(0.05)
                 meanwhile.append(

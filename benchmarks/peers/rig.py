@@ -53,7 +53,7 @@ class Client:
         self._headers = {"Authorization": f"Bearer {service.token}", "Content-Type": "application/json"}
 
     def call(self, method: str, path: str, document: object = None) -> Answer:
-        body = json.dumps(document).encode() if document else None
+        body = document if isinstance(document, bytes | None) else json.dumps(document).encode()
         if time.monotonic() > self._used + 2:  # the service closes an idle one
             self._connection.close()
             self._connection.connect()
@@ -65,9 +65,9 @@ class Client:
         expect(response.status == 200, f"{method} {path} answered {response.status}: {text[:500].decode()}")
         return Answer(seconds, json.loads(text))
 
-    def apply(self, policy: dict[str, Any]) -> Answer:
+    def apply(self, policy: dict[str, Any] | bytes) -> Answer:
         answer = self.call("POST", f"/policies{WAIT}", policy)
-        expect(answer.body["deployment"]["status"] == "enforced", f"{policy['name']} was not enforced")
+        expect(answer.body["deployment"]["status"] == "enforced", "a policy was not enforced")
         return answer
 
     def withdraw(self, name: str) -> Answer:

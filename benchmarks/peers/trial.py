@@ -1,5 +1,6 @@
 """One case of a comparison: its inputs, and taking turns at measuring."""
 
+import gc
 import random
 import socket
 import time
@@ -49,6 +50,7 @@ class Trial:
         """Each round is begun by another contender. Each has about `seconds`, so a slow one sits some out."""
         samples: Samples = defaultdict(list)
         spent, rounds = [0.0] * len(contenders), 1 if self.tiny else rounds
+        gc.freeze()  # so that no round pays for a walk through our inputs
         for number in range(rounds):
             for turn in range(number, number + len(contenders)):
                 if spent[index := turn % len(contenders)] <= seconds * self.patience * number / rounds:
@@ -56,6 +58,7 @@ class Trial:
                     for name, value in contenders[index](number).items():
                         samples[name].append(value)
                     spent[index] += time.perf_counter() - started
+        gc.unfreeze()
         return samples
 
 
