@@ -2,7 +2,7 @@
 
 import time
 
-from agentsvc.deployments import Job
+from agentsvc.deployments import SHORT, Job
 
 RETRY_REFUSED_SECONDS = 30
 
@@ -17,6 +17,7 @@ class Backlog:
         self.taken: dict[str, Task] = {}
         self.refused: dict[str, Task] = {}  # set aside, and offered again now and then
         self._retry_at = 0.0
+        self._was_overtaken = False
 
     def __contains__(self, name: str) -> bool:
         return name in self.waiting or name in self.taken or name in self.refused
@@ -25,9 +26,35 @@ class Backlog:
         self.refused.pop(job.name, None)
         self.waiting[job.name] = _merge(self.waiting.pop(job.name, []), [job])
 
+    @property
+    def has_ready(self) -> bool:
+        return bool(self._ready())
+
+    def has_urgent(self) -> bool:
+        return any(task[-1].is_urgent for task in self._ready().values())
+
+    def _ready(self) -> dict[str, Task]:
+        """Only urgent blocks pass a change that is being prepared, so that no other arrives out of order."""
+        passing, is_barred = {}, False
+        for name, task in self.waiting.items():
+            is_barred = is_barred or task[0].preparation == "due"
+            may_pass = not is_barred or task[-1].is_urgent or task[0].preparation == "done"
+            if may_pass and not all(job.held_back for job in task):
+                passing[name] = task
+        return passing
+
     def take(self) -> list[Task]:
-        """All that is ready. Each task must then be marked `done`, or `put_back`."""
-        self.taken = {n: task for n, task in self.waiting.items() if not all(job.held_back for job in task)}
+        """All that is ready, except that urgent blocks and long work take turns.
+
+        Each task must then be marked `done`, or `put_back`.
+        """
+        self.taken = ready = self._ready()
+        others = {name: task for name, task in ready.items() if not task[-1].is_urgent}
+        if len(others) < len(ready) and sum(task[-1].weight for task in others.values()) > SHORT:
+            self.taken = (
+                others if self._was_overtaken else {n: t for n, t in ready.items() if n not in others}
+            )
+        self._was_overtaken = bool(others) and others.keys().isdisjoint(self.taken)
         for name in self.taken:
             del self.waiting[name]
         return list(self.taken.values())

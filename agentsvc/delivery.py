@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from agentsvc.backlog import Backlog, Task
+from agentsvc.deployments import Job
 from agentsvc.errors import StoreError
+from agentsvc.experience import Experience
 from agentsvc.figures import Figures
 from agentsvc.link import Link
 from agentsvc.probing import Probing
@@ -14,8 +16,8 @@ from agentsvc.reports import DeviceResult
 from agentsvc.vetoes import Vetoed, Vetoes
 from agentsvc.wanted import NOTHING_LEFT, Taken, Wanted
 from agentsvc_drivers.cpu import CpuMonitor
-from agentsvc_drivers.driver import Plan
-from agentsvc_drivers.errors import DeviceError, Refused, Unreachable
+from agentsvc_drivers.driver import Plan, Spent, Work
+from agentsvc_drivers.errors import DeviceError, Interrupted, Refused, Unreachable
 from agentsvc_drivers.threads import compute
 from agentsvc_drivers.transports.stream import Traffic
 from agentsvc_policies.errors import InputError
@@ -32,26 +34,35 @@ class Delivery:
     vetoes: Vetoes
     probing: Probing
     cpu: CpuMonitor
+    experience: Experience
     error: str | None = None  # why the device does not match the store
 
     async def deploy(self, tasks: list[Task], figures: Figures) -> None:
         """Send the tasks together. If the device refuses, halve them until the one to blame stands alone."""
-        link, refusal = self.link, None
+        link = self.link
+        refusal: Exception | None = None
         weight = sum(task[-1].weight + self.wanted.weight(task[0].name) for task in tasks)
         has_feed = any(self.vetoes.is_feed(job.policy, job.deployment.size) for *_, job in tasks)
         earlier = Traffic() if "connect" in figures.seconds else link.driver.traffic()
+        is_urgent = any(task[-1].is_urgent for task in tasks)
         with self.cpu.watch() as figures.load:
             try:
                 with figures.phase("compile"):
                     await compute(weight, partial(self._stage, tasks))
+                link.driver.wants_turn = bool if is_urgent else self.backlog.has_urgent
                 plan = await link.sync(figures, weight, "feed" if has_feed else "all")
-            except (DeviceError, InputError, StoreError) as error:
+            except (DeviceError, InputError, StoreError, Interrupted) as error:
+                refusal = error
                 await compute(weight, partial(self._unstage, tasks))
-                if isinstance(error, Unreachable | StoreError):
-                    raise
-                refusal = str(error)
+            finally:
+                link.driver.wants_turn = bool
+        figures.traffic = earlier and (now := link.driver.traffic()) and now.since(earlier)
+        if isinstance(refusal, Interrupted):
+            for *_, job in tasks:
+                job.spent.append(Spent(figures.seconds, figures.traffic))
+        if isinstance(refusal, Unreachable | StoreError | Interrupted):
+            raise refusal
         if refusal is None:
-            figures.traffic = earlier and (now := link.driver.traffic()) and now.since(earlier)
             self._enforced(tasks, plan, figures)
         elif len(tasks) > 1:
             await self.deploy(tasks[: len(tasks) // 2], Figures())
@@ -62,7 +73,7 @@ class Delivery:
                     await link.sync(Figures(), weight, "unlimited")
             self.backlog.done(tasks[0], refused=True)
             for job in tasks[0]:
-                job.end("failed", refusal)
+                job.end("failed", str(refusal))
 
     async def repair(self, expected: bool) -> None:
         """With `expected`, the device is known to differ, and that is no drift."""
@@ -78,9 +89,10 @@ class Delivery:
                 found = (
                     f"it differed from the store: {plan.added:,} entries missing, {plan.removed:,} too many"
                 )
-                link.drift = None if expected else link.drift or found
+                is_drift = not expected and link.driver.work(plan).kind != "cleanup"
+                link.drift = (link.drift or found) if is_drift else None
                 plan = await link.sync(Figures(), link.entries or 0, "unlimited")
-            link.entries, self.error = plan.entries, None
+            link.entries, link.depth, self.error = plan.entries, link.driver.work(plan).depth, None
         except Refused as error:
             self.error = f"it differs from the store, and cannot be repaired: {error}"
 
@@ -89,12 +101,16 @@ class Delivery:
         weight = policy.weight if policy else 0
         is_feed = self.vetoes.is_feed(policy, weight - len(policy.rules) if policy else 0)
 
+        work: Work | None = None
+
         def plan() -> None:
+            nonlocal work
             driver = self.link.driver
             try:
                 self.wanted.stage(driver, name, policy)
                 planned = driver.plan()
                 result.added, result.removed = planned.added, planned.removed
+                result.entries, work = planned.entries, driver.work(planned)
                 result.commands = driver.commands(planned)
                 self.vetoes.check(planned, "feed" if is_feed else "all", self.link.entries or 0)
             finally:
@@ -102,7 +118,30 @@ class Delivery:
                 if (planned := driver.plan()).is_empty:
                     driver.settle(planned)
 
-        await compute(self.wanted.weight(name) + weight, plan)
+        try:
+            await compute(self.wanted.weight(name) + weight, plan)
+        finally:
+            if work:
+                self._predict([result], work, weight)
+                result.expected = self.experience.effects.expect(self.link.depth, work.depth)
+            if not result.expected:
+                result.not_measured["expected"] = "no probe has run on it with about that many rules"
+
+    async def prepare(self, job: Job) -> None:
+        """Beside the pushes, and not in turn with them. What it cannot do is left to the job's own push."""
+        driver, capacity = self.link.driver, self.vetoes.capacity
+        if job.policy and not job.ended.is_set() and job.weight <= (capacity or job.weight):
+            with suppress(DeviceError):
+                carved = await asyncio.to_thread(self.wanted.carved, job.policy)
+                job.spent += filter(None, [await driver.prepare(carved)])
+
+    def _predict(self, results: list[DeviceResult], work: Work, weight: int) -> None:
+        predicted = self.experience.forecast.predict(work, weight)
+        for result in results:
+            result.predicted_ms, result.capacity = predicted, self.vetoes.capacity
+            result.not_measured["predicted_ms"] = "no change has been timed on this device yet"
+            if predicted:
+                del result.not_measured["predicted_ms"]
 
     def _stage(self, tasks: list[Task]) -> None:
         for *_, job in tasks:
@@ -118,7 +157,9 @@ class Delivery:
 
     def _enforced(self, tasks: list[Task], plan: Plan, figures: Figures) -> None:
         jobs = [job for task in tasks for job in task]
-        self.error = None
+        work, weight = self.link.driver.work(plan), sum(job.weight for job in jobs)
+        self._predict([job.result for job in jobs], work, weight)  # it knows nothing of this push yet
+        self.error, self.link.depth = None, work.depth
         for task in tasks:
             name, policy = task[0].name, task[-1].policy
             earlier = self.wanted.taken.pop(name, None)
@@ -129,6 +170,9 @@ class Delivery:
             self.backlog.done(task)
             for job in task:
                 job.result.shared_with, job.changed = len(jobs) - 1, not plan.is_empty
+                job.result.entries = plan.entries
                 figures.fill(job, self.cpu.why_missing)
                 job.end("enforced")
+        if len(jobs) == 1 and (timing := jobs[0].result.timing_ms) and not timing.connect:
+            self.experience.forecast.record(work, weight, timing.total - timing.queued)
         self.probing.pushed(jobs)

@@ -5,14 +5,16 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
 from agentsvc.reports import DeploymentReport, DeviceResult, Status
 from agentsvc.store.records import DeploymentRow, Version
+from agentsvc_drivers.driver import Spent
 from agentsvc_policies.model import Policy
 
+SHORT = 200  # entries
 _RESULTS = TypeAdapter(list[DeviceResult])
 
 
@@ -102,6 +104,8 @@ class Job:
     accept_seconds: float = 0
     reviewed: bool = True  # the device's addresses were known when the policy was accepted
     queued_at: float = field(default_factory=time.perf_counter)
+    preparation: Literal["due", "done"] | None = None
+    spent: list[Spent] = field(default_factory=list)
     changed: bool = False  # its push sent something
     held_back: bool = False  # until the probe before it has run
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -119,6 +123,11 @@ class Job:
     @property
     def weight(self) -> int:
         return self.policy.weight if self.policy else 0
+
+    @property
+    def is_urgent(self) -> bool:
+        """A short block, which may overtake longer work."""
+        return bool(self.policy and self.policy.is_block and self.deployment.size <= SHORT)
 
     def end(self, status: Status, error: str | None = None) -> None:
         self.result.status, self.result.error = status, error

@@ -28,12 +28,20 @@ class Figures:
 
     def fill(self, job: Job, why_no_cpu: str) -> None:
         result = job.result
-        seconds = dict.fromkeys(("compile", "connect", "push", "verify"), 0.0) | self.seconds
-        seconds["accept"], seconds["queued"] = job.accept_seconds, max(0, self._started - job.queued_at)
-        seconds["total"] = job.accept_seconds + seconds["queued"] + time.perf_counter() - self._started
+        seconds, traffic = (
+            dict.fromkeys(("compile", "connect", "push", "verify"), 0.0) | self.seconds,
+            self.traffic,
+        )
+        waited = queued = max(0, self._started - job.queued_at)
+        for earlier in job.spent:
+            traffic = traffic and earlier.traffic and traffic.plus(earlier.traffic)
+            for name, value in earlier.seconds.items():
+                seconds[name], queued = seconds[name] + value, max(0, queued - value)
+        seconds["accept"], seconds["queued"] = job.accept_seconds, queued
+        seconds["total"] = job.accept_seconds + waited + time.perf_counter() - self._started
         result.timing_ms = Timing(**{name: round(1000 * value, 2) for name, value in seconds.items()})
-        if self.traffic:
-            result.bytes = Bytes(**self.traffic._asdict())
+        if traffic:
+            result.bytes = Bytes(**traffic._asdict())
         else:
             result.not_measured["bytes"] = "this transport opens connections whose bytes cannot be counted"
         result.cpu_percent = self.load

@@ -25,6 +25,7 @@ class Link:
         self.in_doubt = True  # the device may differ from the driver's picture of it
         self.installed = False  # it holds rules of agentsvc
         self.entries: int | None = None
+        self.depth = 0
         self.drift: str | None = None  # found, and not yet repaired
 
     async def connect(self) -> None:

@@ -47,6 +47,7 @@ class Probing:
         self._has_begun = False
         self._last_push = 0.0
         self.latest: ProbeReading | None = None
+        self.on_reading: Callable[[ProbeReading], None] = lambda _: None
 
     def admit(self, job: Job) -> None:
         result = job.result
@@ -81,6 +82,7 @@ class Probing:
         self._has_begun = True
         reading = await self._prober.measure(self._device)
         self.latest = ProbeReading(**asdict(reading), taken_at=datetime.now(UTC))
+        self.on_reading(self.latest)
         return self.latest
 
     async def run(self, connected: asyncio.Event) -> None:

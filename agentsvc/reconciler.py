@@ -12,18 +12,20 @@ from functools import partial
 from agentsvc.backlog import Backlog
 from agentsvc.delivery import Delivery
 from agentsvc.deployments import Job
+from agentsvc.effects import Observation
 from agentsvc.errors import StoreError
+from agentsvc.experience import Experience
 from agentsvc.figures import Figures
 from agentsvc.link import Link
 from agentsvc.probing import Probing
-from agentsvc.reports import DeviceReport, DeviceResult
+from agentsvc.reports import DeviceReport, DeviceResult, ProbeReading
 from agentsvc.store.journal import Journal
 from agentsvc.store.records import Event
 from agentsvc.vetoes import Vetoes
 from agentsvc.wanted import Wanted
 from agentsvc_drivers.cpu import CpuMonitor
 from agentsvc_drivers.driver import RuleHits, Scope
-from agentsvc_drivers.errors import DeviceError, LoginRefused, Unreachable, Unusable
+from agentsvc_drivers.errors import DeviceError, Interrupted, LoginRefused, Unreachable, Unusable
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_drivers.platforms import PLATFORMS
 from agentsvc_drivers.probes import Prober
@@ -53,8 +55,10 @@ class Reconciler:
         self.probing = Probing(name, self.device, prober, self._wake.set, journal.note)
         self._link = Link(self.device, self.wanted, self.vetoes, scope, self._repaired)
         self._cpu = CpuMonitor(partial(self._platform.cpu, self.device))
+        self.experience, self.probing.on_reading = Experience(), self._observe
+        self._to_prepare: asyncio.Queue[Job] = asyncio.Queue()
         self._delivery = Delivery(
-            self._link, self.wanted, self._backlog, self.vetoes, self.probing, self._cpu
+            self._link, self.wanted, self._backlog, self.vetoes, self.probing, self._cpu, self.experience
         )
         self._check_at = 0.0
         self._error: str | None = "not connected yet"
@@ -73,6 +77,14 @@ class Reconciler:
         else:
             job.deployment.awaited.add(self.name)
         self.probing.admit(job)
+        if (
+            job.policy
+            and not job.held_back
+            and self._connected.is_set()
+            and self._link.driver.would_prepare(job.policy)
+        ):
+            job.preparation = "due"
+            self._to_prepare.put_nowait(job)
         self._backlog.add(job)
         self._wake.set()
 
@@ -133,7 +145,7 @@ class Reconciler:
 
     async def run(self) -> None:
         try:
-            beside = (self._cpu.run, self.probing.run, self._scan)
+            beside = (self._cpu.run, self.probing.run, self._scan, self._prepare)
             await asyncio.gather(self._serve(), *map(self._keep_measuring, beside))
         finally:
             await self._link.close()
@@ -154,6 +166,19 @@ class Reconciler:
             if (self._link.entries or 0) > self._platform.most_entries_checked:
                 with suppress(DeviceError):  # the main connection tells of a device in trouble
                     await self._link.driver.scan()
+
+    async def _prepare(self, connected: asyncio.Event) -> None:
+        """One at a time: the next waits until this one has been pushed, or has failed."""
+        while True:
+            job, driver = await self._to_prepare.get(), self._link.driver
+            try:
+                if connected.is_set():
+                    await self._delivery.prepare(job)
+            finally:
+                job.preparation = "done"
+                self._wake.set()
+            await job.ended.wait()
+            driver.abandon()
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
@@ -232,7 +257,12 @@ class Reconciler:
         if due := time.monotonic() >= self._check_at:
             self._backlog.retry_refused()
         if tasks := self._backlog.take():
-            await self._delivery.deploy(tasks, figures)
+            try:
+                await self._delivery.deploy(tasks, figures)
+            except Interrupted:
+                self._backlog.put_back()
+            if self._backlog.has_ready:
+                self._wake.set()
         if due:
             if not fresh:
                 await link.survey(link.in_doubt or (link.entries or 0) <= self._platform.most_entries_checked)
@@ -249,6 +279,11 @@ class Reconciler:
     def _tell(self, error: str | None) -> None:
         detail = {"reachable": self._connected.is_set(), "error": error}
         self._journal.note(Event("device", device=self.name, detail=detail))
+
+    def _observe(self, reading: ProbeReading) -> None:
+        if not self._lock.locked():  # or the rules may have changed under it
+            figures = reading.latency_ms, reading.throughput_mbps
+            self.experience.record(Observation(time.time(), self._link.depth, *figures))
 
     def _repaired(self, found: str) -> None:
         self._repaired_at = datetime.now(UTC)

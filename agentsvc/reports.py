@@ -52,21 +52,46 @@ class ProbePair(Report):
     after: ProbeReading | None = None
 
 
+class Prediction(Report):
+    """Of `timing_ms.total`, less any queueing or connecting. Nine in ten fall from low to high."""
+
+    low: float
+    median: float
+    high: float
+
+
+class Effect(Report):
+    before: float
+    after: float
+
+
+class Expected(Report):
+    """For traffic that the change does not itself match."""
+
+    latency_ms: Effect | None
+    throughput_mbps: Effect | None
+
+
 class DeviceResult(Report):
     device: str
     status: Status = "pending"
     error: str | None = None
     added: int = 0
     removed: int = 0
+    entries: int | None = None
+    """How many the device holds afterwards."""
+    capacity: int | None = None
     shared_with: int = 0
     """How many other changes went in the same push. The figures are those of the whole push."""
-    predicted_ms: None = None
+    predicted_ms: Prediction | None = None
     timing_ms: Timing | None = None
     bytes: Bytes | None = None
     cpu_percent: CpuLoad | None = None
     probes: ProbePair | None = None
+    expected: Expected | None = None
+    """In a dry run, what earlier probes suggest."""
     not_measured: dict[str, str] = Field(
-        default_factory=lambda: {"predicted_ms": "agentsvc makes no forecast"}
+        default_factory=lambda: {"predicted_ms": "the change has not been planned"}
     )
     """Why each null figure is null."""
     notes: list[str] = Field(default_factory=list)

@@ -4,6 +4,7 @@ import gc
 import signal
 import socket
 import ssl
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -86,6 +87,7 @@ class Server:
             async with self.service.running():
                 gc.freeze()
                 gc.set_threshold(50_000, 20, 100)  # a full collection walks every long list
+                sys.setswitchinterval(0.0003)  # a block hands over to a compiling thread dozens of times
                 on_ready()
                 await self._http.serve([listener])
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from agentsvc import history
+from agentsvc import experience, history
 from agentsvc.access import agents
 from agentsvc.access.keyring import Keyring
 from agentsvc.access.roles import Sender
@@ -53,6 +53,7 @@ class Service:
         self._rollbacks = Rollbacks(journal, self.dispatcher, self.networks, self._spawn)
         self.confirmations = Confirmations(journal, self.dispatcher)
         self.dispatcher.watchers += self._rollbacks.follow, self.confirmations.follow, self.monitor.follow
+        self._experience = {name: device.experience for name, device in self.devices.items()}
         self._tasks: set[asyncio.Future[None]] = set()
 
     @asynccontextmanager
@@ -62,10 +63,12 @@ class Service:
             await self.networks.load()
             await self.pauses.load()
             await self.keyring.refresh()
+            await experience.exchange(self.journal, self._experience)
             await resume(self.journal, self.catalog, self.inventory, self.devices, self.dispatcher)
             await self._expire()
             for work in (self._expire_forever(), self.keyring.run(), self.retention.run(self.journal)):
                 self._spawn(work)
+            self._spawn(experience.keep_exchanging(self.journal, self._experience))
             for device in self.devices.values():
                 self._spawn(device.run())
             yield
@@ -73,6 +76,7 @@ class Service:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
+            await experience.exchange(self.journal, self._experience)
             await self.journal.close()
 
     def device(self, name: str) -> Reconciler:

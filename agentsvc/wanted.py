@@ -54,7 +54,7 @@ class Wanted:
             self._staged[name] = policy
         else:
             self._staged.pop(name, None)
-        driver.put(name, policy and carve(policy, self._protected)[0])
+        driver.put(name, policy and self.carved(policy))
 
     def restore(self, driver: Driver[Any], name: str) -> None:
         """Stage the version that the device has taken."""
@@ -95,7 +95,10 @@ class Wanted:
             *filter(None, [self._staged.get(EXEMPT)]),
             *(taken.policy for taken in self.taken.values()),
         ]
-        return (carve(policy, self._protected)[0] for policy in policies)
+        return map(self.carved, policies)
+
+    def carved(self, policy: Policy) -> Policy:
+        return carve(policy, self._protected)[0]
 
     def weight(self, name: str) -> int:
         return self._staged[name].weight if name in self._staged else 0

@@ -6,9 +6,12 @@ import random
 import pytest
 
 from agentsvc_drivers.inventory import read_inventory
-from agentsvc_policies import addresses, documents, ranges
+from agentsvc_policies import address_text, addresses, documents, long_lists, ranges
 from agentsvc_policies.addresses import Masked
 from agentsvc_policies.errors import InputError
+from agentsvc_policies.linux import keys
+from agentsvc_policies.linux.lines import Site
+from agentsvc_policies.linux.nftables import Nftables
 from agentsvc_policies.parsing import check_document, parse_policy
 
 CLEAN = """name: p
@@ -142,6 +145,33 @@ def test_joining_neighbours_loses_none():
     rules = [{"action": "deny", "service": service, "source_port": 53} for service in ("any", "sctp")]
     found = read(json.dumps({"rules": rules})).rules
     assert {service.protocol for each in found for service in each.match.services} == {6, 17, 132}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_long_list_is_read_and_cut_into_prefixes_as_short_ones_are(seed, monkeypatch):
+    chance = random.Random(seed)
+
+    def entry():
+        length = chance.choice((32, 32, 32, 31, 29, 24, 17, chance.randint(11, 32)))
+        start = (
+            chance.choice((0, 240 << 24, 255 << 24)) + chance.randrange(1 << 24) >> 32 - length << 32 - length
+        )
+        plain = f"{addresses.text(4, start)}{f'/{length}' * (length < 32)}"
+        odd = ("2001:db8::/32", " 10.0.0.1", "10.0.0.9/24", "::ffff:1.2.3.4", "9.0.0.3-9.0.7.9", "10.0.0.0/8")
+        return chance.choice(odd) if chance.random() < seed / 2000 else plain
+
+    def elements():
+        policy = read(json.dumps({"name": "p", "rules": [{"action": "deny", "source": items}]}))
+        dialect = Nftables(Site(), 4)
+        found = keys.elements(policy.rules[0].match, keys.shape_of(policy.rules[0].match, dialect), dialect)
+        return policy, {key: sorted(texts) for key, texts in found.items()}
+
+    items = ["0.0.0.0", "255.255.255.255", *(entry() for _ in range(3000))]
+    monkeypatch.setattr(long_lists, "_STEP", 300)
+    quickly = elements()
+    for module in (address_text, keys):
+        monkeypatch.setattr(module, "LONG_LIST", 10**9)
+    assert quickly == elements()
 
 
 def test_host_bits_are_cleared_with_a_note():

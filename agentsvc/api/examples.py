@@ -62,7 +62,10 @@ REPLY = {
                 "added": 2,
                 "removed": 0,
                 "shared_with": 0,
-                "predicted_ms": None,
+                "entries": 2,
+                "capacity": None,
+                "expected": None,
+                "predicted_ms": {"low": 4, "median": 5, "high": 7},
                 "timing_ms": {
                     "accept": 1,
                     "queued": 0,
@@ -76,7 +79,6 @@ REPLY = {
                 "cpu_percent": {"before": 3.0, "mean": None, "peak": None, "samples": 0},
                 "probes": None,
                 "not_measured": {
-                    "predicted_ms": "agentsvc makes no forecast",
                     "cpu_percent.mean": "the change did not span a whole CPU interval of 0.1 s",
                     "probes": "the inventory has no probes for it",
                 },

@@ -105,3 +105,12 @@ pauses = Table(
     Column("device", Text, primary_key=True),
     Column("until", Double),
 )
+
+# The timings of a device's pushes and its probe readings, as JSON.
+measurements = Table(
+    "measurements",
+    metadata,
+    Column("device", Text, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("body", Text, nullable=False),
+)

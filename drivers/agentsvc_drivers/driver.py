@@ -1,7 +1,7 @@
 """What the service needs from a platform."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -28,6 +28,22 @@ class RuleHits(NamedTuple):
     rule: str
     packets: int
     bytes: int | None
+
+
+class Work(NamedTuple):
+    """What a plan's time depends on."""
+
+    kind: str  # plans of one kind have the same fixed cost; `cleanup` changes nothing that packets meet
+    lines: int  # set elements, or lines of an access list
+    rules: int  # kernel rules, which cost more
+    depth: int  # how many rules a packet may have to walk afterwards
+
+
+class Spent(NamedTuple):
+    """Work that was done for a change before its last push."""
+
+    seconds: Mapping[str, float]  # by phase
+    traffic: Traffic | None
 
 
 class Plan(Protocol):
@@ -74,6 +90,19 @@ class Driver(ABC, Generic[PlanT]):
     async def take_charge(self) -> None:
         """After `connect`, deal with whatever an earlier connection left running on the device."""
 
+    def would_prepare(self, policy: Policy) -> bool:
+        return False
+
+    async def prepare(self, policy: Policy) -> Spent | None:
+        """Do most of a large change's work ahead of its `put`, where no packet meets it.
+
+        It uses a connection of its own, and may overlap any call but itself. `abandon` must follow.
+        """
+        return None
+
+    def abandon(self) -> None:
+        """Forget what was prepared, unless it has been put."""
+
     async def scan(self) -> None:
         """Go through long lists once, slowly, so that the next `read` sees what differs.
 
@@ -96,6 +125,9 @@ class Driver(ABC, Generic[PlanT]):
 
     @abstractmethod
     def plan(self) -> PlanT: ...
+
+    @abstractmethod
+    def work(self, plan: PlanT) -> Work: ...
 
     @abstractmethod
     def commands(self, plan: PlanT) -> list[str]: ...

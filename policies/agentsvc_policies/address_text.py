@@ -3,15 +3,22 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from socket import AF_INET, AF_INET6, inet_pton
+from typing import Any, NamedTuple
 
 from agentsvc_policies import addresses
-from agentsvc_policies.addresses import BITS, EVERYTHING, FAMILIES, Addresses, Family, Masked
+from agentsvc_policies.addresses import BITS, EVERYTHING, FAMILIES, LONG_LIST, Addresses, Family, Masked
 from agentsvc_policies.errors import invalid, quoted
 from agentsvc_policies.ranges import Span
 
 MAX_ADDRESSES = 2_000_000
 _MAPPED = 0xFFFF  # the upper 96 bits of ::ffff:a.b.c.d
 _LEADING_ZERO = re.compile(r"(?:^|[.:])0\d+\.|\.0\d+$")
+
+
+class _Found(NamedTuple):
+    spans: dict[Family, list[Span]]
+    masked: dict[Family, list[Masked]]
+    arrays: list[Any]  # of IPv4 spans
 
 
 class AddressReader:
@@ -24,42 +31,39 @@ class AddressReader:
         self.count = 0
 
     def read(self, items: Sequence[str]) -> Addresses:
-        spans: dict[Family, list[Span]] = {4: [], 6: []}
-        masked: dict[Family, list[Masked]] = {4: [], 6: []}
-        self._collect(items, spans, masked, self.networks)
-        return {f: addresses.gather(f, spans[f], masked[f]) for f in FAMILIES if spans[f] or masked[f]}
+        found = _Found({4: [], 6: []}, {4: [], 6: []}, [])
+        self._collect(items, found, self.networks)
+        spans, masked, arrays = found
+        if not arrays:
+            return {f: addresses.gather(f, spans[f], masked[f]) for f in FAMILIES if spans[f] or masked[f]}
+        from agentsvc_policies import long_lists
 
-    def _collect(
-        self,
-        items: Sequence[str],
-        spans: dict[Family, list[Span]],
-        masked: dict[Family, list[Masked]],
-        networks: Mapping[str, Sequence[str]],
-    ) -> None:
+        four = [*filter(None, [long_lists.merge(arrays, spans[4])]), *addresses.gather(4, [], masked[4])]
+        parts: Addresses = {4: four, 6: addresses.gather(6, spans[6], masked[6])}
+        return {family: each for family, each in parts.items() if each}
+
+    def _collect(self, items: Sequence[str], found: "_Found", networks: Mapping[str, Sequence[str]]) -> None:
         self.count += len(items)
         if self.count > MAX_ADDRESSES:
             raise invalid(f"a policy may use at most {MAX_ADDRESSES:,} addresses")
-        add_host, number = spans[4].append, int.from_bytes
-        for index, item in enumerate(items):
+        left = items
+        if len(items) >= LONG_LIST:
+            from agentsvc_policies import long_lists
+
+            arrays, left = long_lists.read(items)
+            found.arrays.extend(arrays)
+        for item in left:
             try:
-                if "/" not in item and ":" not in item:
-                    try:  # most of a long list is single IPv4 hosts
-                        host = number(inet_pton(AF_INET, item))
-                        add_host((host, host + 1))
-                        continue
-                    except (OSError, ValueError):
-                        pass
-                item = item.strip()
-                if item in networks:
-                    self._collect(networks[item], spans, masked, {})
+                if (text := item.strip()) in networks:
+                    self._collect(networks[text], found, {})
                     continue
-                for family, entry in self._entry(item):
+                for family, entry in self._entry(text):
                     if isinstance(entry, Masked):
-                        masked[family].append(entry)
+                        found.masked[family].append(entry)
                     elif self.admit is None or self.admit(family, entry):
-                        spans[family].append(entry)
+                        found.spans[family].append(entry)
             except ValueError as error:
-                raise invalid(str(error), *([index] if len(items) > 1 else [])) from None
+                raise invalid(str(error), *([items.index(item)] if len(items) > 1 else [])) from None
 
     def _entry(self, item: str) -> Iterable[tuple[Family, Span | Masked]]:
         if item.lower() == "any":

@@ -12,6 +12,7 @@ FAMILIES: tuple[Family, ...] = (4, 6)
 BITS = {4: 32, 6: 128}
 EVERYTHING: dict[Family, Ranges] = {family: (0, 1 << BITS[family]) for family in FAMILIES}
 MAX_MASKED = 4096
+LONG_LIST = 500  # from here on, `long_lists` is quicker for IPv4
 
 
 class Masked(NamedTuple):

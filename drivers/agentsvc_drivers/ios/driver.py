@@ -6,10 +6,10 @@ import time
 from collections.abc import Awaitable, Callable
 
 from agentsvc_drivers.device import Device
-from agentsvc_drivers.driver import Driver, Facts, RuleHits, Scope
+from agentsvc_drivers.driver import Driver, Facts, RuleHits, Scope, Work
 from agentsvc_drivers.errors import Interrupted, Refused, Unreachable, Unusable, one_line
 from agentsvc_drivers.ios import router, swap, writing
-from agentsvc_drivers.ios.bulk import Bulk
+from agentsvc_drivers.ios.bulk import FEWEST_LINES, Bulk
 from agentsvc_drivers.ios.cli import Cli
 from agentsvc_drivers.ios.hardware import HardwareWatch
 from agentsvc_drivers.ios.scan import Scan
@@ -170,6 +170,15 @@ class IosDriver(Driver[Plan]):
             return planner.plan(self._site, self._layout, self._held, set(self._unsettled), self._in_step)
         except planner.Occupied as error:
             raise Refused(str(error)) from None
+
+    def work(self, plan: Plan) -> Work:
+        built = sum(len(draft.whole.entries) - len(draft.sent) for draft in plan.builds.values())
+        edited = sum(len(edit.inserts) + len(edit.deletes) for steps in plan.edits.values() for edit in steps)
+        if plan.swaps or plan.merges:
+            kind = "upload" if built >= FEWEST_LINES else "swap"
+        else:
+            kind = "edit" if plan.edits else "none" if plan.is_empty else "cleanup"
+        return Work(kind, abs(built) + edited, 0, plan.entries)
 
     def commands(self, plan: Plan) -> list[str]:
         return [line for block in plan.blocks(self._held) if block.lines for line in block.script()]

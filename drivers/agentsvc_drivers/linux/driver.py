@@ -1,33 +1,32 @@
 """Making a Linux device hold its policies."""
 
-import re
+import asyncio
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from agentsvc_drivers.device import Device
-from agentsvc_drivers.driver import Driver, Facts, RuleHits
-from agentsvc_drivers.errors import Drifted, Refused, Unreachable, Unusable, one_line
+from agentsvc_drivers.driver import Driver, Facts, RuleHits, Spent, Work
+from agentsvc_drivers.errors import Unreachable
+from agentsvc_drivers.linux import preload, read_back
+from agentsvc_drivers.linux.facts import read_facts
 from agentsvc_drivers.linux.revert import RevertTimer
 from agentsvc_drivers.linux.scan import scan_set
 from agentsvc_drivers.linux.tools import SLOWEST_ENTRIES_A_SECOND, Expectation, Tools
-from agentsvc_drivers.own_connection import own_connection
 from agentsvc_drivers.shell import Shell
 from agentsvc_drivers.threads import compute
 from agentsvc_drivers.transports.stream import Traffic
 from agentsvc_policies.addresses import FAMILIES
-from agentsvc_policies.composition import Connection
 from agentsvc_policies.linux import compiler, planner
-from agentsvc_policies.linux.layout import Layout
-from agentsvc_policies.linux.lines import CONSTANT, METER, Site
+from agentsvc_policies.linux.layout import Layout, Segment, is_long_block
+from agentsvc_policies.linux.lines import LIST, METER, Site
 from agentsvc_policies.linux.planner import Held, HeldSet
-from agentsvc_policies.linux.steps import DestroySet, Dialect, Listing, Seal, Step
+from agentsvc_policies.linux.steps import DestroySet, Dialect, Step
 from agentsvc_policies.model import Policy
-
-_LOOKUP_COST = 30  # looking up one element costs about as much as listing this many
-_LISTING_COST = 500  # and starting a listing, as much as listing this many
 
 
 @dataclass(eq=False)
@@ -39,6 +38,9 @@ class _Firewall:
     held: Held = field(default_factory=Held)
     unsettled: bool = True  # what is wanted, or what is held, has changed since they last were equal
     entries: int = 0
+    depth: int = 0
+    built: Segment | None = None  # of the policy that is being prepared
+    preloaded: dict[str, HeldSet | None] = field(default_factory=dict)  # its sets; None while one is filled
 
 
 @dataclass
@@ -67,8 +69,9 @@ class LinuxDriver(Driver[LinuxPlan]):
     def __init__(self, device: Device, site: Site, dialect: type[Dialect], tools: type[Tools[Any]]) -> None:
         self._device, self._tools_kind = device, tools
         self._session: tuple[Shell, Tools[Any], str] | None = None
-        self._connection: Connection | None = None
+        self._facts: Facts | None = None
         self._timer, self._is_bound = RevertTimer(device, site.name), site.placement is not None
+        self._prepared: Policy | None = None
         self._suspects: defaultdict[str, set[str]] = defaultdict(set)  # by set; what a scan found odd
         self._firewalls = [_Firewall(each := dialect(site, family), Layout(each)) for family in FAMILIES]
         for firewall in self._firewalls:
@@ -99,13 +102,53 @@ class LinuxDriver(Driver[LinuxPlan]):
         await self._timer.stop_strays(self._shell)
 
     async def scan(self) -> None:
-        shell = await Shell.open(self._device)
-        try:
-            tools = await self._tools_kind.open(shell, self._device.sudo)
+        async with self._second_session() as (_, tools):
             for dialect, sets in [(firewall.dialect, firewall.held.sets) for firewall in self._firewalls]:
                 for name, held in sets.items():
-                    if dialect.role_of(name) != METER:
+                    if dialect.role_of(name) != METER and held.size > 0:
                         await scan_set(tools, dialect, name, held.elements, self._suspects[name])
+
+    def would_prepare(self, policy: Policy) -> bool:
+        return is_long_block(policy)
+
+    async def prepare(self, policy: Policy) -> Spent:
+        started, session, filled = time.perf_counter(), self._session, []
+        for firewall in self._firewalls:
+            firewall.built = await asyncio.to_thread(firewall.layout.build, policy)
+        compiled = time.perf_counter()
+        async with self._second_session() as (shell, tools):
+            for firewall in self._firewalls:
+                dialect, lines = firewall.dialect, firewall.built.lines() if firewall.built else ()
+                for spec in {spec.stem: spec for line in lines for spec in line.sets}.values():
+                    if spec.role == LIST and preload.is_worth_it(dialect, firewall.held, spec):
+                        name = await preload.free_name(tools, dialect, spec)
+                        firewall.preloaded[name] = None
+                        state = await preload.fill(
+                            tools, dialect, name, spec, lambda: self._session is session
+                        )
+                        filled.append((firewall, name, spec, state))
+            pushed = time.perf_counter()
+            for firewall, name, spec, state in filled:
+                await tools.expect_filled(firewall.dialect, name, preload.chunks(spec), len(state.elements))
+                firewall.preloaded[name] = state
+            self._prepared = policy
+            seconds = {
+                "compile": compiled - started,
+                "push": pushed - compiled,
+                "verify": time.perf_counter() - pushed,
+            }
+            return Spent(seconds, shell.stream.traffic())
+
+    def abandon(self) -> None:
+        self._prepared = None
+        for firewall in self._firewalls:
+            firewall.built, firewall.preloaded = None, {}
+
+    @asynccontextmanager
+    async def _second_session(self) -> AsyncIterator[tuple[Shell, Tools[Any]]]:
+        shell = await Shell.open(self._device)
+        try:
+            yield shell, await self._tools_kind.open(shell, self._device.sudo)
         finally:
             await shell.close()
 
@@ -120,32 +163,8 @@ class LinuxDriver(Driver[LinuxPlan]):
     async def facts(self) -> Facts:
         assert self._session
         shell, _, software = self._session
-        status, output = await shell.run('echo "$SSH_CONNECTION" && ip -oneline link && ip -oneline address')
-        if status:
-            raise Unusable(
-                f"`ip` fails on the device ({one_line(output, 120)}); it comes in the package iproute2"
-            )
-        connection = None
-        if self._device.uses_telnet:
-            connection = await self._telnet_connection(shell)
-        elif self._device.transport == "ssh":
-            if len(ends := [end.partition("%")[0] for end in output.partition("\n")[0].split()]) != 4:
-                raise Unusable(
-                    "the device does not set SSH_CONNECTION, so our own connection cannot be exempted"
-                )
-            connection = Connection((ends[0],), (ends[2],), int(ends[3]))
-        addresses = re.findall(r"^\d+: \S+ +inet6? (?!fe80:)([\da-f.:]+)", output, re.MULTILINE)
-        interfaces = re.findall(r"^\d+: ([^\s:@]+)(?:@\S+)?: <", output, re.MULTILINE)
-        return Facts(tuple(sorted(set(addresses))), frozenset(interfaces), connection, software)
-
-    async def _telnet_connection(self, shell: Shell) -> Connection:
-        _, output = await shell.run("ss --no-header --tcp --numeric state established")
-        end = r"\[?(?:::ffff:)?([\da-f.:]+?)\]?(?:%\S+)?:(\d+)"
-        listed = [
-            (local, int(port), peer) for local, port, peer, _ in re.findall(rf"\s{end} +{end}\s", output)
-        ]
-        self._connection = await own_connection(self._device, listed, self._connection)
-        return self._connection
+        self._facts = await read_facts(shell, self._device, software, self._facts)
+        return self._facts
 
     async def read(self, thorough: bool) -> bool:
         for firewall in self._firewalls:
@@ -157,6 +176,8 @@ class LinuxDriver(Driver[LinuxPlan]):
                 sample = Expectation(name, odd & held.elements, odd - held.elements)
                 if name not in listing.sets or (odd and await self._tools.unmet(dialect, sample)):
                     del known[name]
+            listing.sets = {n: size for n, size in listing.sets.items() if n not in firewall.preloaded}
+            known |= {name: HeldSet(-1, set()) for name in listing.sets.keys() - listing.used}
             names = [n for n in listing.sets if n not in known and dialect.role_of(n) != METER]
             weight = min(sum(listing.sets[name] for name in names), 1 << 21)
             found = await self._tools.elements(dialect, names, weight) if names else {}
@@ -165,8 +186,27 @@ class LinuxDriver(Driver[LinuxPlan]):
         return any(firewall.held.listing.chains for firewall in self._firewalls)
 
     def put(self, name: str, policy: Policy | None) -> None:
+        is_prepared = policy is not None and policy == self._prepared
         for firewall in self._firewalls:
-            firewall.unsettled |= firewall.layout.put(name, policy)
+            firewall.unsettled |= firewall.layout.put(name, policy, firewall.built if is_prepared else None)
+            if is_prepared:
+                firewall.held.sets = firewall.held.sets | {n: s for n, s in firewall.preloaded.items() if s}
+        if is_prepared:
+            self.abandon()
+
+    def work(self, plan: LinuxPlan) -> Work:
+        parts = plan.parts.values()
+        lines, edits = sum(part.lines for part in parts), sum(part.edits for part in parts)
+        if self._is_bound and any(part.risk for part in parts):
+            kind = "timed"
+        else:
+            kind = "rules" if edits else "elements" if lines else "none" if plan.is_empty else "cleanup"
+        return Work(
+            kind,
+            lines,
+            edits,
+            sum(len(plan.parts[f].rules) if f in plan.parts else f.depth for f in self._firewalls),
+        )
 
     def plan(self) -> LinuxPlan:
         parts = {f: planner.plan(f.dialect, f.held, f.layout.lines()) for f in self._firewalls if f.unsettled}
@@ -179,7 +219,7 @@ class LinuxDriver(Driver[LinuxPlan]):
         for firewall, part in plan.parts.items():
             known = firewall.held.listing
             if part.writes_rules or part.writes_frame:  # edits name rules by position, and rely on exemptions
-                _expect_same(
+                read_back.expect_same(
                     known, await self._tools.listing(firewall.dialect, known if known.chains else None)
                 )
         if self._is_bound and (risk := "".join(part.risk or "" for part in plan.parts.values())):
@@ -205,14 +245,13 @@ class LinuxDriver(Driver[LinuxPlan]):
 
     async def verify(self, plan: LinuxPlan) -> None:
         for firewall, part in plan.parts.items():
-            await self._verify_sets(firewall, part)
-            await self._verify_rules(firewall, part)
+            await read_back.verify(self._tools, firewall.dialect, firewall.held, part)
         await compute(plan.added + plan.removed, lambda: self.settle(plan))
 
     def settle(self, plan: LinuxPlan) -> None:
         for firewall, part in plan.parts.items():
             part.settle(firewall.held)
-            firewall.unsettled, firewall.entries = False, part.entries
+            firewall.unsettled, firewall.entries, firewall.depth = False, part.entries, len(part.rules)
 
     async def hits(self) -> list[RuleHits]:
         listings = [await self._tools.listing(f.dialect, f.held.listing) for f in self._firewalls]
@@ -228,44 +267,3 @@ class LinuxDriver(Driver[LinuxPlan]):
             for batch in firewall.dialect.removal(await self._tools.listing(firewall.dialect)):
                 await self._tools.load(batch)
             firewall.held, firewall.unsettled = Held(), True
-
-    async def _verify_sets(self, firewall: _Firewall, part: planner.Plan) -> None:
-        whole = {}
-        for change in part.sets:
-            wanted = change.spec.members.counts
-            lookups = len(change.add) + len(change.delete) + len(change.recheck)
-            if lookups * _LOOKUP_COST > len(wanted) + _LISTING_COST or (
-                lookups and change.spec.role == CONSTANT
-            ):
-                whole[change.name] = wanted.keys()
-            elif lookups:
-                expectation = Expectation(change.name, [*change.add, *change.recheck], change.delete)
-                if fault := await self._tools.unmet(firewall.dialect, expectation):
-                    kind = Refused if change.add or change.delete else Drifted
-                    raise kind(f"read-back failed: the set {change.name} {fault}")
-        weight = sum(map(len, whole.values()))
-        found = await self._tools.elements(firewall.dialect, whole, weight) if whole else {}
-        for name, wanted_keys in whole.items():
-            if await compute(weight // 10, lambda: wanted_keys != found.get(name)):  # noqa: B023
-                odd = wanted_keys ^ found.get(name, set())
-                raise Refused(
-                    f"read-back failed: the set {name} differs in {len(odd)} elements, such as {min(odd)}"
-                )
-
-    async def _verify_rules(self, firewall: _Firewall, part: planner.Plan) -> None:
-        dialect, held = firewall.dialect, firewall.held
-        if not (part.writes_rules or part.writes_frame):
-            _expect_same(held.listing, await self._tools.listing(dialect, held.listing))
-            return
-        listing = await self._tools.listing(dialect, None if part.writes_frame else held.listing)
-        if not listing.hooked or [r.comment for r in listing.rules] != [r.comment for r in part.rules]:
-            raise Refused("read-back failed: the device does not list the rules that it was sent")
-        listing.seal = f"{part.frame} {listing.fingerprint}"
-        for batch in dialect.batches([Seal(listing.seal)], listing):
-            await self._tools.load(batch)
-        held.listing = listing
-
-
-def _expect_same(known: Listing, found: Listing) -> None:
-    if known.frame != found.frame or [r[:3] for r in known.rules] != [r[:3] for r in found.rules]:
-        raise Drifted("somebody else has changed our rules on the device")

@@ -3,7 +3,7 @@
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -12,7 +12,7 @@ from agentsvc_drivers.shell import Coprocess, Shell
 from agentsvc_drivers.threads import compute
 from agentsvc_policies.linux.iptables import Iptables
 from agentsvc_policies.linux.nftables import Nftables
-from agentsvc_policies.linux.steps import Batch, Dialect, Listing
+from agentsvc_policies.linux.steps import Batch, DeleteElements, Dialect, Listing
 
 _MOST_INTERACTIVE_BYTES = 32_000  # past this, starting a process is faster than the running one's line editor
 SLOWEST_ENTRIES_A_SECOND = 5000  # far below what any device manages; sets how long a large job may take
@@ -33,6 +33,7 @@ class Expectation(NamedTuple):
 
 class Tools(ABC, Generic[D]):
     programs: ClassVar[dict[str, str]]  # each with the package that it comes in
+    listing_cost: ClassVar[int]  # starting a listing costs as much as looking up this many elements
     probe: ClassVar[str]  # a harmless command that needs the same privilege as a change
 
     def __init__(self, shell: Shell, sudo: bool, paths: dict[str, str]) -> None:
@@ -72,6 +73,10 @@ class Tools(ABC, Generic[D]):
         self, dialect: D, names: Collection[str], weight: int, give_up: bool = False
     ) -> dict[str, set[str]]:
         """List whole sets, of about `weight` elements in all. With `give_up`, a slow listing is Refused."""
+
+    @abstractmethod
+    async def expect_filled(self, dialect: D, name: str, chunks: Iterable[list[str]], count: int) -> None:
+        """Raise Refused unless a set that we have just made has these `count` elements."""
 
     def script(self, batches: Sequence[Batch]) -> list[str]:
         """A shell script that loads each batch, whatever became of the one before."""
@@ -118,6 +123,7 @@ class Tools(ABC, Generic[D]):
 
 class NftTools(Tools[Nftables]):
     programs: ClassVar = {"nft": "nftables", "env": "coreutils"}
+    listing_cost = 1500
     probe = "nft --terse list ruleset arp"
 
     # Before most commands nft fetches every element of every set, which takes seconds beside a long
@@ -155,6 +161,19 @@ class NftTools(Tools[Nftables]):
         output = await self._run(commands, weight=weight, give_up=give_up)
         return await compute(len(output) // 100, lambda: dialect.parse_elements(output))
 
+    async def expect_filled(
+        self, dialect: Nftables, name: str, chunks: Iterable[list[str]], count: int
+    ) -> None:
+        """A trial deletion, since the time of a listing grows with the square of its length."""
+        for chunk in chunks:
+            [batch] = dialect.batches([DeleteElements(name, chunk)], Listing())
+            try:
+                await self._run(["nft --check --file -"], batch.lines, len(chunk))
+            except Refused:
+                raise Refused(
+                    f"read-back failed: the set {name} lacks one of {one_line(','.join(chunk), 100)}"
+                ) from None
+
     async def unmet(self, dialect: Nftables, expectation: Expectation) -> str | None:
         name, present, absent = expectation
         listed = list(present)
@@ -178,6 +197,7 @@ class IptablesTools(Tools[Iptables]):
         "ipset": "ipset",
         "stdbuf": "coreutils",
     }
+    listing_cost = 40
     probe = "ipset list -name"
 
     def _coprocess(self) -> Coprocess:
@@ -209,6 +229,22 @@ class IptablesTools(Tools[Iptables]):
     ) -> dict[str, set[str]]:
         output = await self._run([f"ipset save {name}" for name in names], weight=weight, give_up=give_up)
         return await compute(len(output) // 100, lambda: dialect.parse_elements(output))
+
+    async def expect_filled(
+        self, dialect: Iptables, name: str, chunks: Iterable[list[str]], count: int
+    ) -> None:
+        output = await self._run([f"ipset save {name}"], weight=count)
+
+        def differs() -> bool:
+            """By a sum of hashes, which needs no second copy of a long list."""
+            found = [sum(map(hash, some)) for some in dialect.elements_in(output)]
+            return (output.count("\nadd "), sum(found)) != (
+                count,
+                sum(sum(map(hash, some)) for some in chunks),
+            )
+
+        if await compute(count // 10, differs):
+            raise Refused(f"read-back failed: the set {name} is not as it was sent")
 
     async def unmet(self, dialect: Iptables, expectation: Expectation) -> str | None:
         name, present, absent = expectation

@@ -95,6 +95,9 @@ class Iptables(Dialect):
                 )
         return batches
 
+    def creation(self, step: steps.CreateSet) -> Batch:
+        return self.batches([step], Listing())[0]
+
     def removal(self, listing: Listing) -> list[Batch]:
         rows = list(self._unhook(listing))
         for verb in ("-F", "-X"):
@@ -165,9 +168,19 @@ class Iptables(Dialect):
     def parse_elements(self, text: str) -> dict[str, set[str]]:
         found = {}
         for block in f"\n{text}".split("\ncreate ")[1:]:
-            header, _, rows = block.partition("\n")
-            found[header.split()[0]] = set(rows.split()[2::3])
+            elements = found[block[: block.index(" ")]] = set[str]()
+            for some in self.elements_in(block):
+                elements.update(some)
         return found
+
+    @staticmethod
+    def elements_in(saved: str) -> Iterator[list[str]]:
+        """Those of one set, a few thousand at a time, so that other threads can run in between."""
+        start = saved.find("\n") + 1
+        while 0 < start < len(saved):
+            stop = saved.find("\n", start + 200_000) + 1 or len(saved)
+            yield saved[start:stop].split()[2::3]
+            start = stop
 
     def _hooks(self) -> list[tuple[str, str]]:
         hooks = {
@@ -189,8 +202,9 @@ class Iptables(Dialect):
 
     def _set_commands(self, step: Step) -> Iterator[str]:
         match step:
-            case steps.CreateSet(name, kind, size):
-                yield f"create {name} {kind} family {'inet' if self.family == 4 else 'inet6'} maxelem {size}"
+            case steps.CreateSet(name, kind, size, filling):
+                room = f"hashsize {max(4096, filling)} maxelem {size}"  # to grow, it would be copied
+                yield f"create {name} {kind} family {'inet' if self.family == 4 else 'inet6'} {room}"
             case steps.AddElements(name, elements):
                 yield from map(f"add {name} ".__add__, elements)
             case steps.DeleteElements(name, elements):

@@ -1,12 +1,13 @@
 """Turning a match into elements of hash sets."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agentsvc_policies import addresses, ranges
-from agentsvc_policies.addresses import BITS, Family, Masked, Part
+from agentsvc_policies.addresses import BITS, LONG_LIST, Family, Masked, Part
 from agentsvc_policies.errors import invalid
 from agentsvc_policies.linux.lines import Key
 from agentsvc_policies.linux.steps import Dialect
@@ -92,11 +93,9 @@ def check_size(policy: Policy, dialect: type[Dialect]) -> None:
 
 
 def _element_count(family: Family, part: Ranges, enough: int) -> int:
-    if (least := ranges.block_count(part)) > enough or least == ranges.size(part):
-        return least
-    bits, expanded, made = BITS[family], _EXPANDED[family], 0
-    for _, free in ranges.blocks(part):
-        if (made := made + (1 << expanded[bits - free] - bits + free)) > enough:
+    made = 0
+    for _, starts in _prefixes(family, part):
+        if (made := made + len(starts)) > enough:
             break
     return made
 
@@ -120,17 +119,32 @@ def _ports(match: Match) -> list[tuple[int, int]] | None:
 
 
 def _by_length(dialect: Dialect, part: Ranges) -> dict[int, list[str]]:
-    family = dialect.family
+    texts: Callable[[Any], list[str]] = partial(addresses.texts, dialect.family)
+    if _is_long(dialect.family, part):
+        from agentsvc_policies import long_lists
+
+        texts = long_lists.texts
+    found: defaultdict[int, list[str]] = defaultdict(list)
+    for length, starts in _prefixes(dialect.family, part):
+        found[length] += dialect.prefixes(texts(starts), length)
+    return found
+
+
+def _prefixes(family: Family, part: Ranges) -> Iterator[tuple[int, Any]]:
+    """The prefixes of the lengths in use that cover `part`: a length, and some starts, again and again."""
     bits, expanded = BITS[family], _EXPANDED[family]
-    starts: defaultdict[int, list[int]] = defaultdict(list)
-    wide: list[int] = []
-    hosts = starts[bits]
-    for start, stop in ranges.spans(part):
-        if stop - start == 1:
-            hosts.append(start)
-        else:
-            wide += (start, stop)
-    for start, free in ranges.blocks(tuple(wide)):
+    if _is_long(family, part):
+        from agentsvc_policies import long_lists
+
+        yield from long_lists.prefixes(part, expanded)
+        return
+    if hosts := [start for start, stop in ranges.spans(part) if stop - start == 1]:
+        yield bits, hosts
+    wide = (span for span in ranges.spans(part) if span[1] - span[0] > 1)
+    for start, free in (block for span in wide for block in ranges.blocks(span)):
         length = expanded[bits - free]
-        starts[length] += range(start, start + (1 << free), 1 << bits - length)
-    return {n: dialect.prefixes(addresses.texts(family, found), n) for n, found in starts.items() if found}
+        yield length, range(start, start + (1 << free), 1 << bits - length)
+
+
+def _is_long(family: Family, part: Ranges) -> bool:
+    return family == 4 and len(part) >= 2 * LONG_LIST

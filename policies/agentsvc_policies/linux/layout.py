@@ -1,7 +1,7 @@
 """The rules and sets that a Linux device should hold for one IP family.
 
-Policies are cut into segments: all the blocks of one priority, or one other policy. A segment is a
-row of runs, each with one verdict. Order does not matter inside a run, so its matches share sets.
+Policies are cut into segments: all the blocks of one priority, a very long block, or one other policy. A
+segment is a row of runs, each with one verdict. Order does not matter in a run, so its matches share sets.
 Adding or removing a block costs what the block weighs, whatever the segment already holds.
 """
 
@@ -18,43 +18,63 @@ from agentsvc_policies.linux.lines import LIST, POOL, Clause, Key, Line, Lookup,
 from agentsvc_policies.linux.steps import Dialect
 from agentsvc_policies.model import ANY, DEFAULT_PRIORITY, Direction, Match, Policy, Rule
 
+LONG_BLOCK = 100_000  # ranges; such a list has sets of its own, which can be filled and dropped as a whole
 _DENY = Verdict("deny", log=False, rate=0, meter="")
+
+
+def is_long_block(policy: Policy) -> bool:
+    """Only plain denies, which may as well come after the other blocks of their priority as among them."""
+    return (
+        policy.is_block
+        and policy.weight >= LONG_BLOCK
+        and all(rule.action == "deny" and not rule.log for rule in policy.rules)
+    )
 
 
 class Layout:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
-        self._segments: dict[tuple[int, int, str], _Segment] = {}
+        self._segments: dict[tuple[int, int, str], Segment] = {}
         self._homes: dict[str, tuple[int, int, str]] = {}
 
     def stand_by(self) -> None:
         """Keep a set for blocked hosts even while it is empty, so that a block adds only an element."""
         self._pool(DEFAULT_PRIORITY).stand_by()
 
-    def put(self, name: str, policy: Policy | None) -> bool:
+    def build(self, policy: Policy) -> "Segment | None":
+        """The segment of a policy that has one to itself. It leaves the layout as it is."""
+        if not (rules := self._rules(policy)):
+            return None
+        segment = Segment(self._dialect, policy.name, pooled=False)
+        segment.add(policy, rules)
+        return segment
+
+    def put(self, name: str, policy: Policy | None, built: "Segment | None" = None) -> bool:
         """Replace or remove a policy. Returns whether it had or has any rule of this family."""
         if home := self._homes.pop(name, None):
             if home[2] == "":
                 self._segments[home].remove(name)
             if home[2] or not self._segments[home].runs:
                 del self._segments[home]
-        rules = [rule for rule in policy.rules if rule.family == self._dialect.family] if policy else []
-        if policy and rules:
-            if policy.is_block:
-                segment, self._homes[name] = self._pool(policy.priority), (*policy.order[:2], "")
-            else:
-                segment = self._segments[policy.order] = _Segment(self._dialect, name, pooled=False)
-                self._homes[name] = policy.order
-            segment.add(policy, rules)
-        return bool(home or rules)
+        if not (policy and (rules := self._rules(policy))):
+            return bool(home)
+        if policy.is_block and not is_long_block(policy):
+            self._pool(policy.priority).add(policy, rules)
+            self._homes[name] = (*policy.order[:2], "")
+        elif segment := built or self.build(policy):
+            self._segments[policy.order], self._homes[name] = segment, policy.order
+        return True
+
+    def _rules(self, policy: Policy) -> list[Rule]:
+        return [rule for rule in policy.rules if rule.family == self._dialect.family]
 
     def lines(self) -> list[Line]:
         return [line for _, segment in sorted(self._segments.items()) for line in segment.lines()]
 
-    def _pool(self, priority: int) -> "_Segment":
+    def _pool(self, priority: int) -> "Segment":
         order = (-priority, 0, "")
         if order not in self._segments:
-            self._segments[order] = _Segment(self._dialect, f"{POOL}{priority})", pooled=True)
+            self._segments[order] = Segment(self._dialect, f"{POOL}{priority})", pooled=True)
         return self._segments[order]
 
 
@@ -111,7 +131,7 @@ class _Piece:
     run: _Run
 
 
-class _Segment:
+class Segment:
     def __init__(self, dialect: Dialect, label: str, pooled: bool) -> None:
         self._dialect, self._label, self._pooled = dialect, label, pooled
         self._owners: list[str] = []  # sorted; the name of the policy of each piece

@@ -2,11 +2,13 @@
 
 from base64 import b32encode
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from hashlib import blake2b
 from typing import Literal, NamedTuple
 
 from agentsvc_policies.model import Action, Direction, Match
+
+_STEP = 20_000  # elements; other threads can run only between two steps
 
 
 def digest(text: str) -> str:
@@ -23,8 +25,9 @@ class Members:
         self.counts = Counter(elements)
         self.touched: set[str] | None = None  # since it was last deployed; None if it never was
 
-    def add(self, elements: Collection[str]) -> None:
-        self.counts.update(elements)
+    def add(self, elements: Sequence[str]) -> None:
+        for start in range(0, len(elements), _STEP):
+            self.counts.update(elements[start : start + _STEP])
         if self.touched is not None:
             self.touched.update(elements)
 

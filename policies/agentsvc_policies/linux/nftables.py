@@ -80,6 +80,9 @@ class Nftables(Dialect):
             return [Batch("nft", lines[:1]), Batch("nft", lines[1:])]
         return [Batch("nft", lines)]
 
+    def creation(self, step: steps.CreateSet) -> Batch:
+        return Batch("nft", [f"add table {self.table}", *self._commands(step, Listing())])
+
     def removal(self, listing: Listing) -> list[Batch]:
         return [Batch("nft", [f"add table {self.table}", f"delete table {self.table}"])]
 
@@ -151,7 +154,7 @@ class Nftables(Dialect):
         match step:
             case steps.WriteFrame(helpers):
                 yield from self._frame(helpers, listing)
-            case steps.CreateSet(name, kind, size):
+            case steps.CreateSet(name, kind, size, _):
                 yield f"add set {table} {name} {{ {kind}; size {size}; }}"
             case steps.AddElements(name, elements):
                 yield f"add element {table} {name} {{ {','.join(elements)} }}"

@@ -38,7 +38,7 @@ _MOST_EDITS = 500  # past this many rule edits, and a quarter of the chain, the 
 
 @dataclass
 class HeldSet:
-    size: int
+    size: int  # negative if its elements are not known, so that it is never used again
     elements: set[str]
     source: Members | None = None  # what it was last made equal to
 
@@ -77,6 +77,8 @@ class Plan:
     added: int
     removed: int
     entries: int
+    lines: int  # how many elements it adds or deletes
+    edits: int  # and how many rules
     risk: str | None  # names what could lock us out: new hooks, or any rule that is not a block's
 
     def undo(self, dialect: Dialect, listing: Listing) -> list[Batch]:
@@ -111,9 +113,11 @@ class _Row(NamedTuple):
 
 def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
     listing, sealed = held.listing, held.is_sealed
-    live = {word.lstrip("@") for rule in listing.rules for word in rule.text.split()} & held.sets.keys()
-    existing = {dialect.stem_of(name): name for name in sorted(held.sets, key=live.__contains__)}
+    live = listing.used & held.sets.keys()
     specs = {spec.stem: spec for line in lines for spec in line.sets}
+    wanted = {id(spec.members) for spec in specs.values()}
+    by_merit = sorted(held.sets, key=lambda name: (id(held.sets[name].source) in wanted, name in live))
+    existing = {dialect.stem_of(name): name for name in by_merit}
     sets = {stem: _change(dialect, held, spec, existing.get(stem)) for stem, spec in specs.items()}
     while True:
         rules = [_rule(line, sets) for line in lines]
@@ -130,7 +134,7 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
     finish: list[Step] = []
     for change in sets.values():
         if change.is_new:
-            prepare.append(CreateSet(change.name, change.spec.type, change.size))
+            prepare.append(CreateSet(change.name, change.spec.type, change.size, len(change.add)))
         if change.add and not (sealed and change.name in live):
             prepare.append(AddElements(change.name, change.add))
         if change.delete and not (sealed and change.name in live):
@@ -141,12 +145,12 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
     transactions.append([DestroySet(name) for name in sorted(dropped)])
 
     lists = [change for change in sets.values() if change.spec.role == LIST]
-    added = sum(len(change.add) for change in lists)
-    removed = sum(len(change.delete) for change in lists)
+    added = sum(len(each.add if each.name in live else each.spec.members.counts) for each in lists)
+    removed = sum(len(each.delete) for each in lists if each.name in live)
     for name in dropped:
         if dialect.role_of(name) == LIST and name in live:
             stem, elements = dialect.stem_of(name) or "", held.sets[name].elements
-            carried = len(specs[stem].members.counts.keys() & elements) if stem in specs else 0
+            carried = sum(map(elements.__contains__, specs[stem].members.counts)) if stem in specs else 0
             added, removed = added - carried, removed + len(elements) - carried
     before = {rule.comment for rule in listing.rules if _ENTRY in rule.comment}
     after = {rule.comment for rule in rules if _ENTRY in rule.comment}
@@ -163,6 +167,11 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
         added=added + len(after - before),
         removed=removed + len(before - after),
         entries=sum(len(change.spec.members.counts) for change in lists) + len(after),
+        lines=sum(
+            len(each.add if each.name in live else each.spec.members.counts) + len(each.delete)
+            for each in sets.values()
+        ),
+        edits=len(edits),
         risk=digest(f"{writes_frame} {risky}") if writes_frame or risky else None,
     )
 

@@ -30,6 +30,11 @@ class Listing:
     seal: str = ""
 
     @property
+    def used(self) -> set[str]:
+        """Among other words, the names of the sets that rules use."""
+        return {word.lstrip("@") for rule in self.rules for word in rule.text.split()}
+
+    @property
     def fingerprint(self) -> str:
         return digest("\n".join([*self.frame, *(rule.text for rule in self.rules)]))
 
@@ -47,6 +52,7 @@ class CreateSet(NamedTuple):
     name: str
     type: str
     size: int
+    filling: int  # how many elements it is about to get
 
 
 class AddElements(NamedTuple):
@@ -131,6 +137,10 @@ class Dialect(ABC):
     @abstractmethod
     def batches(self, steps: Sequence[Step], listing: Listing) -> list[Batch]:
         """The commands for steps that may take effect together."""
+
+    @abstractmethod
+    def creation(self, step: CreateSet) -> Batch:
+        """The commands for a set, on a device that may be bare."""
 
     @abstractmethod
     def removal(self, listing: Listing) -> list[Batch]:
