@@ -37,7 +37,7 @@ class Catalog:
         self.sharing: dict[str, tuple[set[str], Active]] = {}  # policies, with the shared networks they use
         self.holdings = Holdings()
         self._permitting: dict[str, Active] = {}
-        self._expiries: list[tuple[float, str, int]] = []
+        self._expiries: list[tuple[float, str, str]] = []
         self._sooner = asyncio.Event()
 
     def __getitem__(self, name: str) -> Active:
@@ -71,7 +71,7 @@ class Catalog:
 
     def watch_expiry(self, version: Version) -> None:
         if version.expires_at is not None:
-            entry = (version.expires_at, version.policy, version.number)
+            entry = (version.expires_at, version.policy, version.deployment)
             heapq.heappush(self._expiries, entry)
             if self._expiries[0] is entry:
                 self._sooner.set()
@@ -94,5 +94,5 @@ class Catalog:
             ):
                 await self._sooner.wait()
 
-    def _current(self, entry: tuple[float, str, int]) -> bool:
-        return entry[1] in self.active and self.active[entry[1]].version.number == entry[2]
+    def _current(self, entry: tuple[float, str, str]) -> bool:
+        return entry[1] in self.active and self.active[entry[1]].version.deployment == entry[2]

@@ -42,7 +42,10 @@ class Delivery:
         link = self.link
         refusal: Exception | None = None
         weight = sum(task[-1].weight + self.wanted.weight(task[0].name) for task in tasks)
-        has_feed = any(self.vetoes.is_feed(job.policy, job.deployment.size) for *_, job in tasks)
+        has_feed = any(
+            self.vetoes.is_feed(job.policy, job.deployment.size, job.deployment.owner_holds)
+            for *_, job in tasks
+        )
         earlier = Traffic() if "connect" in figures.seconds else link.driver.traffic()
         is_urgent = any(task[-1].is_urgent for task in tasks)
         with self.cpu.watch() as figures.load:
@@ -89,6 +92,9 @@ class Delivery:
                 found = (
                     f"it differed from the store: {plan.added:,} entries missing, {plan.removed:,} too many"
                 )
+                found = (
+                    found if plan.added or plan.removed else "its rules, hooks or bindings had been changed"
+                )
                 is_drift = not expected and link.driver.work(plan).kind != "cleanup"
                 link.drift = (link.drift or found) if is_drift else None
                 plan = await link.sync(Figures(), link.entries or 0, "unlimited")
@@ -99,7 +105,7 @@ class Delivery:
     async def preview(self, name: str, policy: Policy | None, result: DeviceResult) -> None:
         """Fill `result` with what the change would send."""
         weight = policy.weight if policy else 0
-        is_feed = self.vetoes.is_feed(policy, weight - len(policy.rules) if policy else 0)
+        is_feed = self.vetoes.is_feed(policy, policy.size if policy else 0)
 
         work: Work | None = None
 

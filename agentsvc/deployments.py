@@ -37,6 +37,7 @@ class Deployment:
     ) -> None:
         self.version, self.confirm_by = version, confirm_by
         self.size = 0  # how many addresses and ranges came in its request
+        self.owner_holds = 0  # entries in all, if its owner is an agent
         self.results: dict[str, DeviceResult] = {}
         self.awaited: set[str] = set()  # devices with news still to come that a reply should wait for
         self.may_roll_back = False  # if a device refuses it

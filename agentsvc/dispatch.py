@@ -29,6 +29,7 @@ class Request:
     confirm: float | None = None
     condition: Condition = field(default_factory=Condition)
     key: Key | None = None
+    is_repeat: bool = False  # found out from its key
     received_at: float = field(default_factory=time.perf_counter)
 
 
@@ -50,7 +51,7 @@ class Dispatcher:
         then: Callable[[], None] = lambda: None,
     ) -> list[Deployment | None]:
         """Commit the batch, which has a change for each review. One that was overtaken has no deployment."""
-        size = sum(policy.weight - len(policy.rules) for r in reviews if (policy := r.draft.policy))
+        size = sum(policy.size for r in reviews if (policy := r.draft.policy))
 
         def follow(made: list[Version | None]) -> list[Deployment | None]:
             then()
@@ -86,6 +87,7 @@ class Dispatcher:
         """The replies to a request that has been made before, as its deployments now stand."""
         if request.key and request.key.fingerprint != earlier.fingerprint:
             raise invalid("it has been used for a different request", "Idempotency-Key")
+        request.is_repeat = True
         live = (self._live.get(each["deployment"]) for each in earlier.replies)
         await _settled(list(filter(None, live)), request.wait)
         return [
@@ -114,7 +116,7 @@ class Dispatcher:
         urgent = subject is None or subject.is_block
         deployment.guarded = bool(policy and not urgent)
         deployment.may_roll_back = deployment.guarded and bool(request.wait)
-        deployment.size = size
+        deployment.size, deployment.owner_holds = size, self._catalog.holdings[version.owner].entries
         default = Probe.SHARED if urgent else Probe.AROUND
         probe = default if request.probe is None else Probe.AROUND if request.probe else Probe.NONE
         seconds = time.perf_counter() - request.received_at

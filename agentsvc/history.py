@@ -35,17 +35,16 @@ def taken_versions(database: Database, newest: Version, devices: Collection[str]
     return taken
 
 
-def last_good(database: Database, failed: Version, doubting: Collection[str]) -> Version | None:
-    """The version to return to.
+def last_good(database: Database, failed: Version, tripped: Collection[str]) -> Version | None:
+    """The version to return to: the last that was neither rolled back nor left unconfirmed.
 
-    It was neither rolled back nor left unconfirmed, no device refused it, and those that doubt the failed
-    version took this one if they were asked.
+    After a guard has tripped, one that never reached those devices is passed over, since no probe has met it.
     """
     for version, report, results in _earlier(database, failed):
-        accepted = "failed" not in results.values() and all(
-            results.get(name) in (None, "enforced") for name in doubting
+        is_untried = version.digest and any(
+            results.get(name) in ("pending", "superseded") for name in tripped
         )
-        if (accepted or version.digest is None) and not (report.reason or report.confirm_by):
+        if not (is_untried or report.reason or report.confirm_by):
             return version
     return None
 

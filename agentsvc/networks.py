@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pydantic_core import to_json
 from sqlalchemy import Executable, select
 
+from agentsvc.access.roles import SERVICE
 from agentsvc.catalog import Active, Catalog
 from agentsvc.deployments import Deployment, Undo
 from agentsvc.dispatch import Dispatcher, Request, own_request
@@ -116,7 +117,8 @@ class Networks:
         lists = {**self.lists, name: AddressList(document.digest, addresses)}
         changes, reviews = [], []
         for version, policy, _ in self.users(name):
-            if (await self._dispatcher.report(version.deployment)).confirm_by:
+            confirm_by = (await self._dispatcher.report(version.deployment)).confirm_by
+            if confirm_by and request.sender is not SERVICE:
                 raise Conflict(f"{policy.name} uses {name}, and its last change has yet to be confirmed")
             written = await self._journal.run(partial(Database.document, digest=version.digest or ""))
             stale = Draft(policy.name, policy, written, json.loads(version.networks or "{}"))
@@ -125,6 +127,7 @@ class Networks:
             except InputError as error:
                 raise InputError(Problem(f"the policy {policy.name} could not use it: {error}")) from None
             kept = {"expires_at": version.expires_at, "only_after": version.number}
+            kept["confirm_by"] = confirm_by.timestamp() if confirm_by else None
             changes.append(review.draft.change("redeploy", actor, version.owner, **kept))
             reviews.append(review)
         network = Network(name, earlier.version + 1 if earlier else 1, actor, time.time(), document.digest)

@@ -16,6 +16,7 @@ from agentsvc_drivers.device import Device
 from agentsvc_drivers.probes import Prober, probe_ends
 from agentsvc_policies.address_text import parse_addresses
 
+NOT_ASKED = "probes were not asked for"
 _QUIET_SECONDS = 0.5  # a burst is over when no change has come for this long
 _LONGEST_BURST_SECONDS = 30
 _READINGS_TO_TRIP = 3
@@ -43,6 +44,7 @@ class Probing:
         self._line: deque[Job] = deque()  # probed changes go one at a time
         self._burst: list[Job] = []
         self._between: list[Job] | None = None  # those pushed since the probed change's first reading
+        self._bars: dict[str, ProbeReading] = {}  # by policy: the reading before it tripped the guard
         self._work, self._pushed = asyncio.Event(), asyncio.Event()
         self._has_begun = False
         self._last_push = 0.0
@@ -52,9 +54,7 @@ class Probing:
     def admit(self, job: Job) -> None:
         result = job.result
         if not self._device.probes or job.probe is Probe.NONE:
-            asked = (
-                "probes were not asked for" if self._device.probes else "the inventory has no probes for it"
-            )
+            asked = NOT_ASKED if self._device.probes else "the inventory has no probes for it"
             result.not_measured["probes"], job.probe = asked, Probe.NONE
             return
         result.probes = ProbePair()
@@ -72,6 +72,9 @@ class Probing:
     def pushed(self, jobs: list[Job]) -> None:
         self._last_push = time.monotonic()
         self._pushed.set()
+        for job in jobs if self._bars else ():
+            if job.probe is not Probe.AROUND:
+                self._bars.pop(job.name, None)
         if self._between is not None:
             self._between += (job for job in jobs if job.changed)
         if sharing := [job for job in jobs if job.probe is Probe.SHARED]:
@@ -101,28 +104,30 @@ class Probing:
     async def _next_in_line(self) -> None:
         job = self._line.popleft()
         try:
-            if not job.ended.is_set():
+            if not job.ended.is_set() or (job.name in self._bars and job.result.status == "enforced"):
                 await self._around(job)
         finally:  # whatever became of the probes
             self._let_go(job)
             self._pushed.clear()
             job.probe, self._between = Probe.NONE, None
             job.announce(last=job.ended.is_set())
-        if self._name in job.deployment.tripped:
+        if self._name in job.deployment.tripped and all(later.name != job.name for later in self._line):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._pushed.wait(), _ROLLBACK_SECONDS)
 
     async def _around(self, job: Job) -> None:
         result, between = job.result, list[Job]()
         self._between = between
-        before = guard.most_lenient([await self.measure() for _ in range(2 if self._guard else 1)])
+        bar = self._bars.get(job.name)  # this version came before the one that tripped could be rolled back
+        before = bar or guard.most_lenient([await self.measure() for _ in range(2 if self._guard else 1)])
         self._let_go(job)
         await job.ended.wait()
         result.probes = pair = ProbePair(before=before)
         result.not_measured["probes.after"] = "the change was not enforced"
         if result.status != "enforced":
             return
-        pair.after, breach = await self._judge(before if job.changed else None)
+        pair.after, breach = await self._judge(before if job.changed or bar else None)
+        self._bars.pop(job.name, None)
         del result.not_measured["probes.after"]
         others = [other for other in between if other is not job]
         if breach:
@@ -158,6 +163,8 @@ class Probing:
         )
         job.result.notes.append(f"the guard of {self._name} tripped: {breach}")
         if to_blame:
+            assert pair.before
+            self._bars[job.name] = pair.before
             deployment.tripped.add(self._name)
             deployment.reason = deployment.reason or job.result.notes[-1]
 

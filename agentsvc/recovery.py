@@ -1,15 +1,17 @@
 """Start-up: load what is wanted, and take up the deployments that had not ended."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
 from agentsvc import history
 from agentsvc.catalog import Active, Catalog
-from agentsvc.deployments import Deployment, Job, stored_report
+from agentsvc.deployments import Deployment, Job, Probe, stored_report
 from agentsvc.dispatch import Dispatcher
 from agentsvc.drafts import stored_draft
 from agentsvc.errors import ServiceError
+from agentsvc.probing import NOT_ASKED
 from agentsvc.reconciler import Reconciler
 from agentsvc.reports import DeviceResult
 from agentsvc.store.database import Database
@@ -41,11 +43,16 @@ async def resume(
     for name in await journal.run(Database.managed_devices):
         if name in devices:
             devices[name].vetoes.is_ours = True
+    sizes = Counter[str]()  # what one sender still has waiting counts as one request
+    for stored in newest:
+        sizes[stored.version.owner] += stored.policy.size if stored.policy and stored.unfinished else 0
     for stored in newest:
         version, policy, targets = stored[:3]
         catalog.put(version.policy, Active(version, policy, tuple(targets)) if policy else None)
         if stored.unfinished:
-            _take_up(stored, dispatcher.deployment(version, stored.unfinished.confirm_by), devices)
+            deployment = dispatcher.deployment(version, stored.unfinished.confirm_by)
+            deployment.size = sizes[version.owner]
+            _take_up(stored, deployment, devices)
         elif policy:
             for name in targets:
                 devices[name].wanted.taken[policy.name] = Taken(policy, version.expires_at)
@@ -97,7 +104,7 @@ def _targets(database: Database, version: Version, policy: Policy, inventory: In
 def _take_up(stored: _Stored, deployment: Deployment, devices: Mapping[str, Reconciler]) -> None:
     assert stored.unfinished
     version = stored.version
-    deployment.size = stored.policy.weight - len(stored.policy.rules) if stored.policy else 0
+    deployment.guarded = bool(stored.policy and not stored.policy.is_block)
     deployment.logged = stored_report(stored.unfinished).status
     deployment.reason = stored.unfinished.reason  # a rollback that was decided on, and not yet stored
     recorded = {result.device: result for result in stored_report(stored.unfinished).devices}
@@ -111,7 +118,9 @@ def _take_up(stored: _Stored, deployment: Deployment, devices: Mapping[str, Reco
         else:
             taken = stored.earlier.get(name)
             if share or taken or name in recorded:
-                device.submit(Job(deployment, DeviceResult(device=name), share, reviewed=False))
+                waived = name in recorded and recorded[name].not_measured.get("probes") == NOT_ASKED
+                probe = Probe.AROUND if deployment.guarded and not waived else Probe.NONE
+                device.submit(Job(deployment, DeviceResult(device=name), share, probe, reviewed=False))
         if taken:
             device.wanted.taken[version.policy] = taken
     deployment.updated()

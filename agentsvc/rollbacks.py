@@ -40,9 +40,10 @@ class Rollbacks:
             deployment.reason = f"{refusing.device} refused it"
         if deployment.reason and deployment.outcome is None:
             self._begin(deployment)
-        # A rollback is over when a later version, normally its own, holds everywhere.
+        # A rollback is over when a later version, normally its own, holds wherever it is taken.
+        is_over = all(result.status in ("enforced", "failed") for result in deployment.results.values())
         for failed in list(self._open.get(deployment.version.policy, ())):
-            if failed.version.number < deployment.version.number and deployment.status == "enforced":
+            if failed.version.number < deployment.version.number and is_over:
                 for result in failed.results.values():
                     result.status = "failed" if result.status == "failed" else "rolled_back"
                 refused = any(result.status == "failed" for result in failed.results.values())
@@ -74,14 +75,17 @@ class Rollbacks:
     async def _restore(self, failed: Deployment) -> bool:
         await self._journal.flush()
         version = failed.version
-        doubting = {name for name, result in failed.results.items() if result.status == "failed"}
-        good, draft = await self._journal.run(partial(_last_good, version, doubting | failed.tripped))
+        good, draft = await self._journal.run(partial(_last_good, version, failed.tripped))
         kept = {"expires_at": good.expires_at if draft.policy else None, "only_after": version.number}
 
         async def store(draft: Draft) -> bool:
             change = draft.change("rollback", SELF, good.owner, **kept)
             return bool((await self._dispatcher.store_own([(change, draft)]))[0])
 
+        if (
+            good.digest == version.digest
+        ):  # only a network differs, and a restart has kept us from restoring it
+            return await store(draft)
         try:
             async with self._networks.steady([draft]) as [current]:
                 return await store(current)
@@ -98,8 +102,8 @@ class Rollbacks:
             failed.updated()
 
 
-def _last_good(failed: Version, doubting: set[str], database: Database) -> tuple[Version, Draft]:
-    good = history.last_good(database, failed, doubting)
+def _last_good(failed: Version, tripped: set[str], database: Database) -> tuple[Version, Draft]:
+    good = history.last_good(database, failed, tripped)
     if good is None or (good.expires_at is not None and good.expires_at <= time.time()):
         return failed, Draft(failed.policy)
     return good, stored_draft(database, good)

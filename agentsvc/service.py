@@ -33,7 +33,7 @@ from agentsvc_drivers.inventory import Inventory
 from agentsvc_drivers.probes import Prober
 from agentsvc_drivers.threads import compute
 from agentsvc_policies import extent
-from agentsvc_policies.errors import InputError, quoted
+from agentsvc_policies.errors import InputError, invalid, quoted
 
 
 class Service:
@@ -128,6 +128,11 @@ class Service:
         for each in drafts:
             if kind == "apply" and not (each.policy or self.knows(each.name)):
                 raise NotFound(f"there is no active policy named {quoted(each.name)}")
+            if each.policy and each.policy.ttl and each.policy.ttl <= (request.confirm or 0):
+                raise invalid("the policy would expire before the time to confirm it is up", "ttl")
+        self.keyring.charge_more(
+            sender, sum(1 + len(d.document.body) // 1024 for d in drafts if d.document) - 1
+        )
         async with self.networks.steady(drafts) as drafts:
             extents = (
                 await compute(_weight(drafts), partial(self._admit, drafts, sender)) if sender.limits else {}

@@ -27,9 +27,10 @@ class Vetoes:
         self.is_ours = False  # this store has written to the device before
         self.may_take_over = False
 
-    def is_feed(self, policy: Policy | None, size: int) -> bool:
+    def is_feed(self, policy: Policy | None, size: int, owner_holds: int = 0) -> bool:
         """`size` is how many addresses and ranges came in the policy's request."""
-        return bool(policy and policy.is_block and size > min(_MOST_URGENT, self._reserve))
+        is_bulk = size > min(_MOST_URGENT, self._reserve) or 2 * owner_holds > (self.capacity or 0)
+        return bool(policy and policy.is_block and is_bulk)
 
     def check(self, plan: Plan, room: Room, held: int) -> None:
         if plan.removed and not (self.is_ours or self.may_take_over):

@@ -154,12 +154,17 @@ def test_an_agent_over_its_rate_is_told_when_to_come_back_and_slows_no_other(nft
         fast.get("/devices")
     assert refusal(fast.block, [A]) == "429 fast may send 0.3 requests a second"
     assert int(fast._session.get(f"{nft.url}/devices").headers["retry-after"]) in range(1, 5)
+    for options in ({"confirm": 5}, {"probe": True}):
+        assert refusal(calm.block, [A], **options).startswith("403")
+    wordy = nft.client("wordy")
+    wordy.apply({"description": "x" * 3_000_000, "rules": [DENY_B]})
+    assert refusal(wordy.get, "/devices").startswith("429")
     assert calm.block([A])["replies"][0]["deployment"]["status"] == "enforced"
 
 
 def test_the_token_commands_with_and_without_a_running_service(nft, tmp_path):
     state = ("--state", tmp_path / "state")
-    early = one_line(cli("token", "create", "early", "--role", "agent", "--max-ttl", "2h", *state), 0).strip()
+    early = cli("token", "create", "early", "--role", "agent", "--max-ttl", "2h", *state).stdout.strip()
     assert "exists" in one_line(cli("token", "create", "early", "--role", "admin", *state))
     assert "only an agent" in one_line(
         cli("token", "create", "v", "--role", "viewer", "--rate", 1, *state), 2

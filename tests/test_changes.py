@@ -105,6 +105,7 @@ def test_an_unconfirmed_change_returns_to_the_last_confirmed_even_across_a_resta
     assert open_ports(nft) == [2, 3]
     assert "not confirmed in time" in refusal(api.confirm, last["deployment"]["id"])
 
+    assert "would expire before" in refusal(api.apply, port(2) | {"ttl": 5}, confirm=10)
     withdrawal = api.withdraw("test", confirm=0.5)
     assert open_ports(nft) == [1, 2, 3]
     eventually(lambda: nft.status_of(withdrawal) == "rolled_back")
@@ -155,12 +156,15 @@ def test_if_match_lets_one_of_several_editors_through(nft):
     assert refusal(nft.api.call, "PUT", "/networks/n", **body).startswith("412")
 
 
-def guarded(site, **guard):
+CUT = {"name": "test", "rules": [{"action": "reject", "service": "tcp/80"}]}
+
+
+def guarded(site, wait=True, **guard):
     probes = {"target": site.device.address("inside"), "latency": {"port": 80}, "guard": guard}
     via = {"host": "198.18.0.253", "username": "root", "ssh_key": "key"}
     throughput = {"throughput": {}} if "min_throughput_ratio" in guard else {}
-    site.start(probes=probes | {"via": via} | throughput)
-    eventually(lambda: site.state()["probes"])
+    site.start(wait, probes=probes | {"via": via} | throughput)
+    eventually(lambda: not wait or site.state()["probes"])
     return site.api
 
 
@@ -182,6 +186,36 @@ def test_a_change_that_breaks_the_guard_is_rolled_back_and_a_block_is_not(nft):
         ("test", True),
     ]
     assert api.probe(nft.name)["latency_ms"] is None
+
+
+@pytest.mark.parametrize("later", ["at once", "the same", "edited"])
+def test_sending_a_policy_again_does_not_get_it_past_the_guard(nft, later):
+    api = guarded(nft)
+    api.apply(port(1))
+    first = api.apply(CUT, wait=0)
+    eventually(lambda: later == "at once" or nft.status_of(first) != "pending")
+    second = api.apply(CUT | ({"priority": 99} if later == "edited" else {}), wait=0)
+    eventually(lambda: nft.status_of(second) == "rolled_back")
+    assert (open_ports(nft), bool(api.probe(nft.name)["latency_ms"])) == ([2, 3], True)
+
+
+def test_a_change_that_waits_across_a_restart_is_still_guarded(nft):
+    guarded(nft).act_on(nft.name, "pause")
+    reply = nft.api.apply(CUT)
+    guarded(nft, wait=False).act_on(nft.name, "resume")
+    eventually(lambda: nft.status_of(reply) == "rolled_back")
+
+
+def test_a_network_that_trips_the_guard_is_put_back_beside_an_unconfirmed_change(nft):
+    api = guarded(nft)
+    api.put_network("n", [A])
+    rules = [{"action": "permit", "source": B}, {"action": "reject", "source": "n"}]
+    nft.enforce(*rules)
+    [reply] = api.put_network("n", [nft.device.address("outside")], wait=0)["replies"]
+    api.apply({"name": "other", "rules": rules}, confirm=600, wait=0)
+    eventually(lambda: nft.status_of(reply) == "rolled_back")
+    assert api.get("/networks/n")["addresses"] == [A]
+    assert api.get("/deployments", policy="other")["deployments"][0]["confirm_by"]
 
 
 @pytest.mark.parametrize(
@@ -244,6 +278,17 @@ def test_a_tenth_of_the_capacity_is_kept_free_of_feeds(site):
     assert site.wire.passes(FROM_A) == [False]
 
 
+def test_neither_a_restart_nor_one_agent_uses_up_the_last_tenth(nft):
+    nft.start(capacity=20).api.block(hosts(25))
+    agent = nft.start(capacity=20).client("ids")
+    eventually(lambda: len(nft.state()["refused"]) == 7)
+    nft.api.unblock(hosts(25))
+    for host in hosts(20):
+        agent.block([host])
+    assert nft.state()["entries"] == 18
+    nft.enforce(DENY_A)
+
+
 def test_a_paused_device_is_left_alone_and_a_released_one_is_as_it_was_found(nft, monkeypatch):
     monkeypatch.setattr(Linux, "check_seconds", 0.1)
     nft.enforce(DENY_A)
@@ -284,5 +329,12 @@ def test_old_history_is_forgotten_and_what_is_in_force_is_not(nft, monkeypatch):
 
     eventually(lambda: counts() == [3, 3, 4, 0])
     assert nft.status_of(waiting) == "enforced"
+    nft.enforce(DENY_B, name="reused", ttl=2)
+    nft.withdraw("reused")
+    eventually(lambda: counts()[0] == 3)
+    nft.enforce({"action": "deny", "source": C}, name="reused")
+    nft.enforce(DENY_A, name="clock", ttl=2)
+    eventually(lambda: nft.state()["policies"] == 3)
+    assert nft.wire.passes(Packet(C, SERVER)) == [False]
     assert nft.start().api.roll_back("test")["deployment"]["status"] == "enforced"
     assert nft.wire.passes(FROM_A, *(Packet(B, SERVER, port=n) for n in (2, 3))) == [False, False, True]

@@ -14,6 +14,7 @@ from agentsvc_drivers.errors import LoginRefused, Refused, Unreachable, Unusable
 from agentsvc_drivers.ios import cli as ios_cli
 from agentsvc_drivers.ios.platform import log_in
 from agentsvc_policies.ios.planner import Block
+from peers import relay
 from tests.conftest import ROOT, eventually
 from tests.router.harness import running
 
@@ -91,6 +92,19 @@ async def test_a_push_times_out_on_lack_of_progress_and_not_on_its_length(monkey
             await terminal.configure([Block("ip access-list extended A", LINES)])
             with pytest.raises(Unreachable, match="no progress"):
                 await terminal.show("show ip access-lists hang")
+
+
+async def test_700_lines_arrive_over_a_round_trip_of_300_ms(monkeypatch):
+    monkeypatch.setattr(dialogue, "SILENCE_SECONDS", 3)  # far less than the push takes
+    with running() as router:
+        far = asyncio.create_task(relay.serve("127.0.0.2", "127.0.0.1", router.telnet_port, 0.3))
+        await asyncio.sleep(0.05)
+        async with logged_in(
+            transport="telnet", host="127.0.0.2", port=router.telnet_port, window=64
+        ) as terminal:
+            await terminal.configure([Block("ip access-list extended A", LINES)])
+            assert (await terminal.show("show ip access-lists A")).count("deny") == 700
+        far.cancel()
 
 
 async def test_no_more_than_the_window_is_in_flight():

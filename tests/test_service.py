@@ -357,16 +357,15 @@ def test_a_device_keeps_the_version_that_it_took_across_a_restart_until_that_exp
         eventually(lambda: fleet.wire.passes(FROM_A) == [True])
 
 
-def test_a_rollback_passes_over_a_version_that_was_refused(fleet, poison):
+def test_a_rollback_returns_to_a_version_that_only_some_devices_took(fleet, poison):
     permit = {"action": "permit", "service": "tcp/1"}
-    fleet.enforce(permit, DENY_A)
     poison.add(B)
-    for wait, port in ((0, 2), (30, 3)):
-        rules = [permit, DENY_B, {"action": "deny", "service": f"tcp/{port}"}]
-        reply = fleet.api.apply({"name": "test", "rules": rules}, wait=wait)
+    fleet.start()
+    for wait, last in ((0, DENY_A), (30, {"action": "deny", "service": "tcp/3"})):
+        reply = fleet.api.apply({"name": "test", "rules": [permit, DENY_B, last]}, wait=wait)
     assert reply["deployment"]["status"] == "failed"
-    assert fleet.api.get("/policies/test")["document"]["rules"] == [permit, DENY_A]
-    assert fleet.wire.passes(FROM_A, FROM_B) == [False, True]
+    assert fleet.api.get("/policies/test")["document"]["rules"] == [permit, DENY_B, DENY_A]
+    assert fleet.wire.passes(FROM_A, FROM_B) == [False, False]
 
 
 def test_a_refused_password_is_not_tried_again_for_each_change(fleet, monkeypatch):

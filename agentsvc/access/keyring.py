@@ -51,6 +51,12 @@ class Keyring:
             self._spent_until[sender.name] = spent_until
         return 0
 
+    def charge_more(self, sender: Sender, requests: int) -> None:
+        """For a request that stores as much as several. The agent waits for it afterwards."""
+        if sender.limits and requests > 0:
+            spent_until = max(time.monotonic(), self._spent_until.get(sender.name, 0))
+            self._spent_until[sender.name] = spent_until + requests / sender.limits.rate
+
     async def create(self, new: NewToken, actor: str) -> tuple[str, Token]:
         secret, token = tokens.mint(new)
         async with self._changing:

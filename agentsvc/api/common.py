@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from agentsvc import dispatch
 from agentsvc.api import problems
 from agentsvc.api.gate import Call
+from agentsvc.errors import Forbidden
 from agentsvc.reports import Reply, Status
 from agentsvc.store.records import Condition, Key
 from agentsvc_policies.errors import invalid
@@ -53,6 +54,8 @@ class DeployOptions(Strict):
     """Probe before and after. Default: yes, except that blocks never wait for a probe."""
 
     async def request(self, call: Call, http: Request) -> dispatch.Request:
+        if self.probe and call.sender.limits:
+            raise Forbidden("probe: an agent may not ask for probes of its own")
         asked = dispatch.Request(call.sender, self.wait, self.dry_run, self.probe, condition=condition(http))
         if (key := http.headers.get("idempotency-key")) is not None and not self.dry_run:
             if not 0 < len(key) <= 255:
@@ -71,6 +74,8 @@ class ChangeOptions(DeployOptions):
 
     async def request(self, call: Call, http: Request) -> dispatch.Request:
         asked = await super().request(call, http)
+        if self.confirm and call.sender.limits:
+            raise Forbidden("confirm: an agent cannot confirm a change; give the block a short ttl instead")
         asked.confirm = self.confirm
         return asked
 
@@ -91,6 +96,7 @@ class NumberedPage(Page):
 
 
 Options = Annotated[ChangeOptions, Query()]
+NoOptions = Annotated[Strict, Query()]
 
 
 def condition(http: Request) -> Condition:

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from agentsvc.api import problems
-from agentsvc.api.common import Page
+from agentsvc.api.common import NoOptions, Page
 from agentsvc.api.gate import Operator, Reader
 from agentsvc.deployments import stored_report
 from agentsvc.reports import DeploymentReport, Report, Status
@@ -42,6 +42,6 @@ async def get_deployment(call: Reader, id: str) -> DeploymentReport:
 
 
 @router.post("/{id}/confirm", responses=problems.described(404, 409))
-async def confirm_deployment(call: Operator, id: str) -> DeploymentReport:
+async def confirm_deployment(call: Operator, id: str, _: NoOptions) -> DeploymentReport:
     """Keep a change that was sent with `?confirm`."""
     return await call.service.confirmations.confirm(id, call.sender.name)

@@ -1,15 +1,17 @@
 """/devices"""
 
 import json
+import math
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import Field
 
 from agentsvc.api import problems
-from agentsvc.api.common import Strict
+from agentsvc.api.common import NoOptions, Strict
 from agentsvc.api.gate import Operator, Reader
 from agentsvc.drafts import stored_networks
+from agentsvc.errors import Conflict
 from agentsvc.reports import DeviceReport, ProbeReading, Report, RuleReport, TraceReport, TraceStep
 from agentsvc.service import Service
 from agentsvc_drivers.threads import compute
@@ -81,7 +83,7 @@ async def list_rules(call: Reader, name: str) -> RuleList:
 
 
 @router.post("/{name}/probe", responses=_MISSING)
-async def probe_device(call: Operator, name: str) -> ProbeReading:
+async def probe_device(call: Operator, name: str, _: NoOptions) -> ProbeReading:
     """Run the inventory's probes for this device now."""
     device = call.service.device(name)
     if not device.device.probes:
@@ -100,22 +102,24 @@ async def pause_device(call: Operator, name: str, options: Annotated[PauseOption
 
 
 @router.post("/{name}/resume", responses=_MISSING)
-async def resume_device(call: Operator, name: str, _: Annotated[Strict, Query()]) -> DeviceReport:
+async def resume_device(call: Operator, name: str, _: NoOptions) -> DeviceReport:
     """End a pause or a release. The device is made to match the store again."""
     await call.service.pauses.resume(call.service.device(name), call.sender.name)
     return call.service.device(name).report()
 
 
 @router.post("/{name}/release", responses=_MISSING | problems.described(502))
-async def release_device(call: Operator, name: str, _: Annotated[Strict, Query()]) -> DeviceReport:
+async def release_device(call: Operator, name: str, _: NoOptions) -> DeviceReport:
     """Take everything of agentsvc off the device, and leave it alone until it is resumed."""
     await call.service.pauses.release(call.service.device(name), call.sender.name)
     return call.service.device(name).report()
 
 
-@router.post("/{name}/trace", responses=_MISSING)
+@router.post("/{name}/trace", responses=_MISSING | problems.described(409))
 async def trace_packet(call: Reader, name: str, document: PacketDocument) -> TraceReport:
     """Which rule decides a packet. Loopback, neighbour discovery and DHCP pass before any rule."""
+    if call.service.device(name).paused_until == math.inf:
+        raise Conflict(f"{name} has been released, and holds no rules of agentsvc")
     wanted, packet = call.service.device(name).wanted, document.packet()
     policies = wanted.as_held()
     met = await compute(len(wanted.taken), lambda: composition.trace(policies, packet))

@@ -13,7 +13,7 @@ from agentsvc.api import problems
 from agentsvc.api.common import (
     CHANGE_HEADERS,
     DeployOptions,
-    Strict,
+    NoOptions,
     change_responses,
     condition,
     etag,
@@ -65,7 +65,7 @@ class NetworkList(Report):
 class NetworkChanged(Report):
     name: str
     version: int | None
-    """Null in a dry run."""
+    """Null in a dry run, and for a repeated Idempotency-Key."""
     replies: list[Reply]
     """One for each policy that uses it; none if it is unchanged."""
 
@@ -104,14 +104,16 @@ async def put_network(
         )
     except InputError as error:
         raise await compute(len(raw) // 30, partial(documents.with_lines, error, raw)) from None
-    version = networks.all[name].version if name in networks.all and not options.dry_run else None
+    version = (
+        networks.all[name].version
+        if name in networks.all and not (options.dry_run or asked.is_repeat)
+        else None
+    )
     return respond(NetworkChanged(name=name, version=version, replies=replies), replies, version)
 
 
 @router.delete("/{name}", responses=problems.described(404, 409, 412))
-async def delete_network(
-    call: Operator, name: str, http: Request, _: Annotated[Strict, Query()]
-) -> NetworkSummary:
+async def delete_network(call: Operator, name: str, http: Request, _: NoOptions) -> NetworkSummary:
     """Delete a group that no active policy uses."""
     summary = _summary(call.service.networks, name)
     await call.service.networks.delete(name, dispatch.Request(call.sender, condition=condition(http)))

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 
 from agentsvc.access.tokens import NewToken, TokenReport
 from agentsvc.api import problems
-from agentsvc.api.common import Strict
+from agentsvc.api.common import NoOptions, Strict
 from agentsvc.api.gate import Admin
 from agentsvc.reports import Report
 from agentsvc_policies.errors import at
@@ -34,7 +34,7 @@ class Revoked(Report):
 
 
 @router.post("", status_code=201, responses=problems.described(409))
-async def create_token(call: Admin, new: NewToken) -> MadeToken:
+async def create_token(call: Admin, new: NewToken, _: NoOptions) -> MadeToken:
     with at("limits"):
         call.service.inventory.check_targets((new.limits and new.limits.targets) or ())
     secret, token = await call.service.keyring.create(new, call.sender.name)

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from agentsvc import state
 from agentsvc.cli.common import connect, given, option, print_json, print_table, service_options
 
 
@@ -59,6 +60,10 @@ def create(
         from agentsvc.access.tokens import NewToken
         from agentsvc_policies.documents import validate
 
+        if not any((folder / name).exists() for name in (state.STORE, state.LAB_STORE)):
+            click.echo(
+                f"note: no service has run in {folder}; the token will work for one that does", err=True
+            )
         secret, stored = local.create(folder, validate(TypeAdapter(NewToken), new))
         made = stored.report().model_dump(mode="json") | {"token": secret}
     print_json(made) if as_json else click.echo(made["token"])

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import click
 
 from agentsvc_drivers.errors import one_line
-from peers import blocks, chart, figures, ios, lists
+from peers import blocks, chart, figures, forecasts, ios, lists
 from peers.figures import Case, Figure
 from peers.trial import Trial
 
@@ -39,6 +39,7 @@ ROWS = {
     "traffic": Row(lists.traffic),
     "ios-1000": Row(ios.thousand, _IOS, ["mixed"]),
     "ios-change": Row(ios.one_change, _IOS, ["mixed"]),
+    "forecast": Row(forecasts.forecast, _LINUX + _IOS, ["mixed"]),
     "commands": Row(blocks.commands, shapes=["hosts"]),
 }
 

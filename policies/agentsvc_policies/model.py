@@ -79,6 +79,11 @@ class Policy:
         edges = sum(len(rule.match.source or ()) + len(rule.match.destination or ()) for rule in self.rules)
         object.__setattr__(self, "weight", len(self.rules) + edges // 2)
 
+    @property
+    def size(self) -> int:
+        """About how many addresses and ranges it names."""
+        return self.weight - len(self.rules)
+
     def names(self, wanted: Addresses) -> bool:
         """Whether some rule has one of these addresses in its source or destination."""
         return any(
