@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from agentsvc.access.roles import SERVICE, Sender
+from agentsvc.analyst import Analyst
 from agentsvc.catalog import Active, Catalog
 from agentsvc.deployments import Deployment, Job, Probe, stored_report
 from agentsvc.drafts import Draft
 from agentsvc.errors import NotFound
 from agentsvc.reports import DeploymentReport, Reply
-from agentsvc.review import Devices, Review, reply
+from agentsvc.review import Devices, Review, add_verdicts, reply
 from agentsvc.store.journal import Journal
 from agentsvc.store.records import Batch, Change, Condition, Event, Key, Repeated, Version
 from agentsvc_drivers.inventory import Inventory
@@ -36,6 +37,7 @@ class Request:
 class Dispatcher:
     def __init__(self, journal: Journal, catalog: Catalog, inventory: Inventory, devices: Devices) -> None:
         self._journal, self._catalog, self._inventory, self._devices = journal, catalog, inventory, devices
+        self.analyst = Analyst()
         self._live: WeakValueDictionary[str, Deployment] = WeakValueDictionary()
         self.watchers: list[Callable[[Deployment], None]] = []  # told whenever a deployment changes
 
@@ -67,11 +69,16 @@ class Dispatcher:
     async def previews(self, batch: Batch, reviews: Sequence[Review]) -> list[Reply]:
         await self._journal.run(lambda database: database.check(batch))
         pairs = zip(reviews, batch.changes, strict=True)
-        return [await review.preview(self._devices, change.expires_at) for review, change in pairs]
+        replies = [await review.preview(self._devices, change.expires_at) for review, change in pairs]
+        await add_verdicts(self.analyst, reviews, replies, self._devices)
+        return replies
+
+    async def optimised(self, draft: Draft) -> Draft:
+        return draft._replace(policy=await self.analyst.optimised(draft.policy)) if draft.policy else draft
 
     async def store_own(self, changes: Sequence[tuple[Change, Draft]]) -> list[Deployment | None]:
         """Make changes that the service decided on itself. They never roll back, and wait for no probe."""
-        reviews = [Review.waived(draft, self._inventory) for _, draft in changes]
+        reviews = [Review.waived(await self.optimised(draft), self._inventory) for _, draft in changes]
         return await self.store(Batch([change for change, _ in changes]), reviews, own_request())
 
     async def replies(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from agentsvc import history
+from agentsvc import analyst, history
 from agentsvc.catalog import Active, Catalog
 from agentsvc.deployments import Deployment, Job, Probe, stored_report
 from agentsvc.dispatch import Dispatcher
@@ -67,9 +67,9 @@ def _load(inventory: Inventory, database: Database) -> tuple[list[_Stored], list
     unfinished = {row.id: row for row in database.unfinished_deployments()}
     newest = []
     for version, body in database.newest_versions():
-        policy, row = stored_draft(database, version, body).policy, unfinished.pop(version.deployment, None)
+        policy, row = _policy(database, version, body), unfinished.pop(version.deployment, None)
         taken = history.taken_versions(database, version, inventory.devices) if row else {}
-        policies = {each: stored_draft(database, each).policy for each in set(taken.values())}
+        policies = {each: _policy(database, each) for each in set(taken.values())}
         earlier = {
             name: Taken(held, each.expires_at)
             for name, each in taken.items()
@@ -78,6 +78,11 @@ def _load(inventory: Inventory, database: Database) -> tuple[list[_Stored], list
         targets = _targets(database, version, policy, inventory) if policy else []
         newest.append(_Stored(version, policy, targets, row, earlier))
     return newest, list(unfinished.values())
+
+
+def _policy(database: Database, version: Version, body: bytes | None = None) -> Policy | None:
+    policy = stored_draft(database, version, body).policy
+    return policy and analyst.optimised(policy, analyst.START_UP_SECONDS)
 
 
 def _targets(database: Database, version: Version, policy: Policy, inventory: Inventory) -> list[str]:

@@ -72,6 +72,34 @@ class Expected(Report):
     throughput_mbps: Effect | None
 
 
+class RuleName(Report):
+    policy: str
+    rule: int | None
+    """The index in the policy's `rules`, where that is known."""
+
+
+class VerdictChange(Report):
+    """Packets that one old rule and one new rule treat differently."""
+
+    before: str
+    """An action, `unmatched`, a rate limit or `unlimited`."""
+    after: str
+    direction: Direction
+    packets: dict[str, str]
+    """An outline of their `source`, `destination` and `service`."""
+    example: dict[str, Any]
+    """One of them, as the body of a trace."""
+    rule_before: RuleName | None
+    rule_after: RuleName | None
+
+
+class Verdicts(Report):
+    equivalent: bool
+    changes: list[VerdictChange]
+    complete: bool
+    """False if more packets have the same changes of verdict."""
+
+
 class DeviceResult(Report):
     device: str
     status: Status = "pending"
@@ -97,6 +125,8 @@ class DeviceResult(Report):
     notes: list[str] = Field(default_factory=list)
     commands: list[str] | None = None
     """In a dry run, what would be sent."""
+    verdicts: Verdicts | None = None
+    """In a dry run, which packets would get another verdict."""
 
 
 class DeploymentReport(Report):

@@ -1,14 +1,15 @@
 """What the devices make of a draft, before anything is stored."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from agentsvc.analyst import Analyst, Comparison
 from agentsvc.drafts import Draft
 from agentsvc.reconciler import Reconciler
-from agentsvc.reports import DeploymentReport, DeviceResult, Reply
+from agentsvc.reports import DeploymentReport, DeviceResult, Reply, Verdicts
 from agentsvc.wanted import NOTHING_LEFT
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_policies.errors import InputError, invalid
@@ -83,6 +84,33 @@ class Review:
             devices=[result for _, _, result in concerned],
         )
         return reply(report, expires_at, **self.remarks)
+
+
+async def add_verdicts(
+    analyst: Analyst, reviews: Sequence[Review], replies: Sequence[Reply], devices: Devices
+) -> None:
+    """Say in each device's result of a dry run which packets would change verdict."""
+    pairs = zip(reviews, replies, strict=True)
+    cases = [(review, result) for review, each in pairs for result in each.deployment.devices]
+    held = {name: devices[name].wanted.as_held() for name in {result.device for _, result in cases}}
+
+    def comparisons() -> list[Comparison]:
+        lists, found = {name: list(policies) for name, policies in held.items()}, []
+        for review, result in cases:
+            draft, device = review.draft, result.device
+            policy = draft.policy if device in review.results else None
+            carved = policy and devices[device].wanted.carved(policy)
+            body = draft.document.body if draft.document and not draft.networks else None
+            found.append(Comparison(lists[device], draft.name, carved, body))
+        return found
+
+    answers = await analyst.verdicts(comparisons) if cases else []
+    for place, (_, result) in enumerate(cases):
+        answer = answers if isinstance(answers, str) else answers[place]
+        if isinstance(answer, str):
+            result.not_measured["verdicts"] = answer
+        else:
+            result.verdicts = Verdicts(**answer)
 
 
 def reply(

@@ -154,6 +154,7 @@ class Service:
         return {policy.name: extent.measure(policy) for policy in policies}
 
     async def _review(self, drafts: Sequence[Draft]) -> list[Review]:
+        drafts = [await self.dispatcher.optimised(each) for each in drafts]
         reviews = await compute(
             _weight(drafts), lambda: [Review.of(d, self.inventory, self.devices) for d in drafts]
         )

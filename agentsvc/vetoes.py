@@ -7,6 +7,7 @@ from agentsvc_drivers.driver import Plan
 from agentsvc_drivers.errors import Refused
 from agentsvc_policies.model import Policy
 
+_HINT = "`optimize: true` in its policies may make them fit"
 Room = Literal["feed", "all", "unlimited"]  # how much of the capacity a push may take up
 
 _MOST_URGENT = 16  # addresses or ranges in one request; blocks with more are a feed
@@ -38,7 +39,9 @@ class Vetoes:
         if room == "unlimited" or not self.capacity:
             return
         if plan.peak > self.capacity:
-            raise Vetoed(f"it would hold {plan.peak:,} entries, and its capacity is {self.capacity:,}")
+            raise Vetoed(
+                f"it would hold {plan.peak:,} entries, and its capacity is {self.capacity:,}; {_HINT}"
+            )
         if room == "feed" and plan.entries > max(held, self.capacity - self._reserve):
             raise Vetoed(
                 f"it would hold {plan.entries:,} entries, and its capacity is {self.capacity:,},"

@@ -3,6 +3,7 @@
 It shares no code with the product.
 """
 
+from fnmatch import fnmatchcase
 from functools import cache
 from ipaddress import ip_address, ip_network
 
@@ -16,6 +17,12 @@ MATCH_FIELDS = {
     "service",
     "source_port",
     "established",
+    "service_except",
+    "tcp_flags",
+    "in_interface",
+    "in_interface_except",
+    "out_interface",
+    "out_interface_except",
 }
 
 
@@ -44,8 +51,14 @@ def has_port(entry, port):
 
 
 def has_service(entry, packet):
-    protocol, _, ports = entry.partition("/")
-    return protocol == packet.protocol and (not ports or has_port(ports, packet.port))
+    protocol, *details = entry.split("/")
+    return protocol == packet.protocol and all(map(has_port, details, (packet.port, packet.code)))
+
+
+def has_flags(test, packet):
+    return packet.protocol == "tcp" and all(
+        (word[1:] in packet.flag.split()) == (word[0] == "+") for word in test.split()
+    )
 
 
 def matches(rule, packet):
@@ -62,7 +75,17 @@ def matches(rule, packet):
         and any(has_port(e, packet.source_port) for e in listed(rule["source_port"]))
     ):
         return False
-    return "established" not in rule or (packet.protocol == "tcp" and packet.flag in ("ack", "rst"))
+    if any(has_service(entry, packet) for entry in listed(rule.get("service_except", []))):
+        return False
+    if "tcp_flags" in rule and not any(has_flags(test, packet) for test in listed(rule["tcp_flags"])):
+        return False
+    leaves = "inside" if packet.enters == "outside" else "outside"
+    for field, name in (("in_interface", packet.enters), ("out_interface", leaves)):
+        if not any(fnmatchcase(name, pattern) for pattern in listed(rule.get(field, "*"))):
+            return False
+        if any(fnmatchcase(name, pattern) for pattern in listed(rule.get(f"{field}_except", []))):
+            return False
+    return "established" not in rule or has_flags("+ack", packet) or has_flags("+rst", packet)
 
 
 def order(policy):

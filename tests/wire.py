@@ -8,7 +8,7 @@ import struct
 from typing import NamedTuple
 
 PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "icmpv6": 58, "sctp": 132}
-FLAGS = {"syn": 0x02, "rst": 0x04, "ack": 0x10, "fin": 0x01}
+FLAGS = {"syn": 0x02, "rst": 0x04, "ack": 0x10, "fin": 0x01, "psh": 0x08, "urg": 0x20}
 
 
 class Packet(NamedTuple):
@@ -17,8 +17,9 @@ class Packet(NamedTuple):
     protocol: str = "tcp"
     port: int = 80  # or the ICMP type
     source_port: int = 40000
-    flag: str = "syn"
+    flag: str = "syn"  # or several, with spaces between
     enters: str = "outside"
+    code: int = 0
 
 
 def checksum(data):
@@ -33,11 +34,17 @@ def build(packet, payload):
     source, destination = (ipaddress.ip_address(address).packed for address in packet[:2])
     number, ports = PROTOCOLS[packet.protocol], struct.pack("!HH", packet.source_port, packet.port)
     body, at = {
-        "tcp": (ports + struct.pack("!IIBBHHH", 1, 1, 5 << 4, FLAGS[packet.flag], 1000, 0, 0), 16),
+        "tcp": (
+            ports
+            + struct.pack(
+                "!IIBBHHH", 1, 1, 5 << 4, sum(FLAGS[flag] for flag in packet.flag.split()), 1000, 0, 0
+            ),
+            16,
+        ),
         "udp": (ports + struct.pack("!HH", 8 + len(payload), 0), 6),
         "sctp": (ports + bytes(8), None),
         "gre": (bytes(4), None),
-    }.get(packet.protocol) or (struct.pack("!B7x", packet.port), 2)
+    }.get(packet.protocol) or (struct.pack("!BB6x", packet.port, packet.code), 2)
     body += payload
     if at:
         pseudo = b"" if number == 1 else source + destination + struct.pack("!HH", number, len(body))

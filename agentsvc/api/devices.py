@@ -1,11 +1,11 @@
 """/devices"""
 
+import asyncio
 import json
 import math
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import Field
 
 from agentsvc.api import problems
 from agentsvc.api.common import NoOptions, Strict
@@ -16,17 +16,14 @@ from agentsvc.reports import DeviceReport, ProbeReading, Report, RuleReport, Tra
 from agentsvc.service import Service
 from agentsvc_drivers.threads import compute
 from agentsvc_policies import composition
-from agentsvc_policies.address_text import parse_host
 from agentsvc_policies.composition import Packet
 from agentsvc_policies.errors import at, invalid
-from agentsvc_policies.model import Policy, Rule, State
-from agentsvc_policies.parsing import rules_of
-from agentsvc_policies.services import parse_protocol
+from agentsvc_policies.model import Policy, Rule
+from agentsvc_policies.packets import PacketDocument, written_index
 from agentsvc_policies.units import parse_seconds
 
 router = APIRouter(prefix="/devices", tags=["devices"])
 _MISSING = problems.described(404)
-_Port = Annotated[int, Field(ge=0, le=65535)]
 
 
 class DeviceList(Report):
@@ -40,30 +37,6 @@ class RuleList(Report):
 class PauseOptions(Strict):
     duration: str = "1h"
     """Seconds, or like 15m or 4h."""
-
-
-class PacketDocument(Strict):
-    source: str = Field(examples=["198.51.100.7"])
-    destination: str = Field(examples=["203.0.113.10"])
-    protocol: str = "tcp"
-    port: _Port = Field(0, examples=[22])
-    """The destination port, or the ICMP type."""
-    source_port: _Port = 49152
-    direction: Literal["inbound", "outbound"] = "inbound"
-    established: bool = False
-    state: State = "new"
-
-    def packet(self) -> Packet:
-        with at("source"):
-            family, source = parse_host(self.source)
-        with at("destination"):
-            other, destination = parse_host(self.destination)
-            if other != family:
-                raise ValueError("is not of the source's IP family")
-        with at("protocol"):
-            protocol = parse_protocol(self.protocol)
-        details = self.model_dump(exclude={"source", "destination", "protocol"})
-        return Packet(family, source, destination, protocol, **details)
 
 
 @router.get("")
@@ -131,16 +104,15 @@ async def trace_packet(call: Reader, name: str, document: PacketDocument) -> Tra
 async def _step(service: Service, policy: Policy, rule: Rule, packet: Packet) -> TraceStep:
     active = service.catalog.active.get(policy.name)
     index = rule.written.start if active else None
-    if active and len(rule.written) > 1:  # find it among the written rules that were joined
+    if active and (
+        len(rule.written) > 1 or policy.optimized
+    ):  # find it among the written rules that were joined
         stored = await service.journal.run(lambda store: store.document(active.version.digest or ""))
         lists = await service.journal.run(lambda store: stored_networks(store, active.version))
         shared = {name: each.addresses for name, each in lists.items()}
-        found = (
-            r.written.start
-            for r in rules_of(json.loads(stored.body), rule.written, shared)
-            if composition.matches(r, packet)
+        index = await asyncio.to_thread(
+            lambda: written_index(json.loads(stored.body), (policy, rule), packet, shared)
         )
-        index = await compute(len(rule.written) * 10, lambda: next(found, None))
     return TraceStep(
         policy=policy.name, owner=active and active.version.owner, rule=index, action=rule.action
     )

@@ -2,7 +2,7 @@
 
 import click
 
-from agentsvc.cli import bench, changes, device, offline, router, serve, status, tokens
+from agentsvc.cli import analysis, bench, changes, device, importing, offline, router, serve, status, tokens
 from agentsvc.cli.common import Commands
 
 
@@ -34,6 +34,10 @@ for command in (
     device.device,
     tokens.token,
     offline.compile_policy,
+    importing.import_file,
+    analysis.check,
+    analysis.diff,
+    analysis.trace,
     bench.bench_deploy,
 ):
     main.add_command(command)

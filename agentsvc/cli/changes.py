@@ -5,6 +5,7 @@ from typing import IO, Any
 
 import click
 
+from agentsvc.cli.analysis import change_lines
 from agentsvc.cli.common import (
     before_and_after,
     connect,
@@ -15,6 +16,7 @@ from agentsvc.cli.common import (
     service_options,
     together,
 )
+from agentsvc.cli.importing import column_option, read_as_policy
 from agentsvc_drivers.errors import NOT_ASKED
 from agentsvc_policies.errors import InputError, Problem
 
@@ -39,7 +41,6 @@ change_options = together(
     service_options,
 )
 claim_options = together(
-    click.argument("addresses", metavar="ADDRESS...", nargs=-1, required=True),
     option("--tag", default="default", help="Keeps your reasons for blocking one address apart."),
     option("--destination", is_flag=True, help="Traffic to the address, not from it."),
 )
@@ -115,6 +116,9 @@ def confirm(deployment: str, url: str, token: str | None, folder: Path, as_json:
 
 
 @click.command()
+@click.argument("addresses", metavar="[ADDRESS]...", nargs=-1)
+@click.option("--file", type=click.File("rb"), help="A block list. It becomes one policy, list-TAG-FILE.")
+@column_option
 @claim_options
 @option("--ttl", help="Seconds, or like 90s, 15m, 4h, 30d.  [default: no expiry]")
 @option("--target", "targets", multiple=True, help="A device or group; may be repeated.  [default: all]")
@@ -127,16 +131,28 @@ def block(
     \b
     Example:
       agentsvc block 198.51.100.7 2001:db8::/48 --ttl 15m
+      agentsvc block --file drop.txt --ttl 1d
     """
+    file, column = options.pop("file"), options.pop("column")
+    if bool(file) == bool(addresses):
+        raise click.UsageError("give either addresses or --file")
     claim = {key: options.pop(key) for key in ("tag", "destination", "ttl")}
     claim["targets"] = options.pop("targets") or None
-    body = connect(url, token, folder).block(addresses, claim, **options)
+    if file:
+        side = "destination" if claim["destination"] else None
+        policy = read_as_policy(file, format="blocklist", targets=claim["targets"], side=side, column=column)
+        policy["name"] = f"list-{claim['tag']}-{policy['name']}"[:200]
+        policy |= {"ttl": claim["ttl"]} if claim["ttl"] else {}
+        body: Json = {"replies": [connect(url, token, folder).apply(policy, **options)]}
+    else:
+        body = connect(url, token, folder).block(addresses, claim, **options)
     _finish(body, body["replies"], as_json)
     if any(reply["shadowed_by"] for reply in body["replies"]):
         raise SystemExit(1)
 
 
 @click.command()
+@click.argument("addresses", metavar="ADDRESS...", nargs=-1, required=True)
 @claim_options
 @change_options
 def unblock(
@@ -188,6 +204,10 @@ def _describe(reply: Json) -> list[str]:
             reasons = (probed or {}).get("not_measured", {})
             lines += (f"    no {key} {when}: {why}" for key, why in reasons.items() if why != NOT_ASKED)
         lines += (f"    {command}" for command in result["commands"] or ())
+        if result["verdicts"]:
+            lines += (f"    # {line}" for line in change_lines(result["verdicts"]))
+        elif reason := result["not_measured"].get("verdicts"):
+            lines.append(f"    # which packets change is not known: {reason}")
     return lines
 
 

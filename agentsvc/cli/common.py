@@ -13,7 +13,7 @@ from click.core import ParameterSource
 from agentsvc import state
 from agentsvc.errors import ServiceError
 from agentsvc_drivers.errors import DeviceError
-from agentsvc_policies.errors import InputError, at
+from agentsvc_policies.errors import InputError, TooComplex, at
 from agentsvc_policies.units import parse_seconds
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except InputError as error:
             raise BadInput(str(error)) from None
-        except (ServiceError, DeviceError) as error:
+        except (ServiceError, DeviceError, TooComplex) as error:
             at_fault = getattr(error, "status", None) in (404, 413, 422)
             raise (BadInput if at_fault else click.ClickException)(str(error)) from None
         except BrokenPipeError:

@@ -4,6 +4,7 @@ from typing import IO
 
 import click
 
+from agentsvc.cli.analysis import read_policy, seconds_option
 from agentsvc.cli.common import json_option, option, print_json, reading
 
 
@@ -14,9 +15,17 @@ from agentsvc.cli.common import json_option, option, print_json, reading
     "--outside", multiple=True, help="An outside interface, for a policy with a direction; may be repeated."
 )
 @option("--placement", type=click.Choice(["ingress", "egress"]), default="ingress", show_default=True)
+@option("--optimize", is_flag=True, help="Remove dead rules and merge the rest, with a proof of equivalence.")
+@seconds_option
 @json_option
 def compile_policy(
-    file: IO[bytes], platform: str, outside: tuple[str, ...], placement: str, as_json: bool
+    file: IO[bytes],
+    platform: str,
+    outside: tuple[str, ...],
+    placement: str,
+    optimize: bool,
+    seconds: float,
+    as_json: bool,
 ) -> None:
     """Print the native rules of one policy, with no exemptions or carving.
 
@@ -32,7 +41,6 @@ def compile_policy(
     from agentsvc_drivers.platforms import platform_named
     from agentsvc_policies import documents
     from agentsvc_policies.errors import at
-    from agentsvc_policies.parsing import check_document, parse_policy
 
     settings = {
         "platform": platform,
@@ -43,9 +51,12 @@ def compile_policy(
     with at("--platform"):
         target = platform_named(device.platform)
     target.check_device(device)
-    raw = file.read(documents.MAX_BYTES + 1)
+    raw, _, policy = read_policy(file)
+    if optimize or policy.optimize:
+        from agentsvc_policies.analysis.optimiser import optimise
+
+        policy = optimise(policy, seconds)
     with reading(file.name), documents.located_in(raw):
-        policy = parse_policy(check_document(documents.load(raw), unnamed="policy"), protected=False)
         commands = target.compile(policy, device)
     notes = list(policy.notes)
     if policy.direction != "both" and not outside and device.platform.startswith("linux"):

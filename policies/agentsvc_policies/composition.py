@@ -3,12 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from agentsvc_policies import tcp_flags
 from agentsvc_policies.address_text import parse_addresses
 from agentsvc_policies.addresses import FAMILIES, Family
+from agentsvc_policies.interfaces import Interfaces
 from agentsvc_policies.model import Direction, Match, Policy, Rule, State
-from agentsvc_policies.services import TCP, Service
+from agentsvc_policies.services import TCP, WITH_TYPES, Service
 
 EXEMPT = "(exempt)"  # no policy can have this name
+
+
+Met = tuple[Policy, Rule]
 
 
 class Connection(NamedTuple):
@@ -27,8 +32,16 @@ class Packet(NamedTuple):
     source_port: int = 0
     port: int = 0  # or the ICMP type
     direction: Direction = "inbound"
-    established: bool = False
+    flags: int = tcp_flags.BITS["syn"]
     state: State = "new"
+    code: int = 0  # of ICMP
+    in_interface: str = ""
+    out_interface: str = ""
+
+    @property
+    def detail(self) -> int:
+        """What a service's `ports` are compared with."""
+        return self.port * 256 + self.code if self.protocol in WITH_TYPES else self.port
 
 
 def exemptions(connections: Iterable[Connection]) -> Policy:
@@ -43,7 +56,9 @@ def exemptions(connections: Iterable[Connection]) -> Policy:
                 rules += (
                     Rule("permit", family, Match(client, server, (Service(TCP, port),))),
                     Rule(
-                        "permit", family, Match(server, client, (Service(TCP, None),), port, established=True)
+                        "permit",
+                        family,
+                        Match(server, client, (Service(TCP, None),), port, tcp_flags.ESTABLISHED),
                     ),
                 )
     return Policy(EXEMPT, tuple(rules), priority=1001)
@@ -63,31 +78,33 @@ def shadows(policy: Policy, block: Policy) -> bool:
     )
 
 
-def matches(rule: Rule, packet: Packet) -> bool:
+def as_match(packet: Packet) -> Match:
     def just(value: int) -> tuple[int, int]:
         return value, value + 1
 
-    only = Match(
+    return Match(
         just(packet.source),
         just(packet.destination),
-        (Service(packet.protocol, just(packet.port)),),
+        (Service(packet.protocol, just(packet.detail)),),
         just(packet.source_port),
-        states=(packet.state,),
-    )
-    return (
-        rule.family == packet.family
-        and (packet.established or not rule.match.established)
-        and rule.match.overlaps(only, rule.family)
+        1 << packet.flags,
+        (packet.state,),
+        in_interfaces=Interfaces((packet.in_interface,)),
+        out_interfaces=Interfaces((packet.out_interface,)),
     )
 
 
-def trace(policies: Iterable[Policy], packet: Packet) -> list[tuple[Policy, Rule]]:
+def matches(rule: Rule, packet: Packet) -> bool:
+    return rule.family == packet.family and rule.match.overlaps(as_match(packet), rule.family)
+
+
+def trace(policies: Iterable[Policy], packet: Packet) -> list[Met]:
     """The rules that a packet meets: any limits on its way, then the rule that decides, if one does."""
-    met = []
+    met, only = [], as_match(packet)
     for policy in sorted(policies, key=lambda policy: policy.order):
         if _directions_meet(policy.direction, packet.direction):
             for rule in policy.rules:
-                if matches(rule, packet):
+                if rule.family == packet.family and rule.match.overlaps(only, rule.family):
                     met.append((policy, rule))
                     if rule.action != "limit":
                         return met

@@ -29,6 +29,13 @@ class InputError(Exception):
         self.problems = problems
 
 
+class TooComplex(Exception):
+    """An exact analysis would pass its limit of time or memory. Nothing is known about the answer."""
+
+    def __str__(self) -> str:
+        return f"the rules are too entangled to analyse exactly: {self.args[0]}"
+
+
 def invalid(cause: str, *path: str | int) -> InputError:
     return InputError(Problem(cause, path))
 

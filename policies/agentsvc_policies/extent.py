@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from agentsvc_policies import ranges
+from agentsvc_policies import ranges, tcp_flags
 from agentsvc_policies.addresses import BITS, Family, Masked, Part
 from agentsvc_policies.model import Match, Policy
 
@@ -44,7 +44,9 @@ class Budget:
 
     def spend_matches(self, addresses: int, transport: Match) -> None:
         if (pairs := _port_pairs(transport)) > MAX_PORT_PAIRS:
-            raise ValueError(f"its source ports and services come to more than {MAX_PORT_PAIRS:,} pairs")
+            raise ValueError(
+                f"its source ports and services, with flags and interfaces, come to more than {MAX_PORT_PAIRS:,} pairs"
+            )
         self.matches += addresses * pairs
         if self.matches > MAX_MATCHES:
             raise ValueError(f"with this rule, masks and services come to more than {MAX_MATCHES:,} matches")
@@ -57,7 +59,12 @@ class Budget:
 
 def _port_pairs(match: Match) -> int:
     services = sum(_range_count(service.ports) for service in match.services or ())
-    return (services or 1) * _range_count(match.source_ports)
+    pairs = (services or 1) * _range_count(match.source_ports)
+    if match.flags and match.flags != tcp_flags.ESTABLISHED:
+        pairs *= len(tcp_flags.tests(match.flags))
+    for chosen in filter(None, (match.in_interfaces, match.out_interfaces)):
+        pairs *= len(chosen.names)
+    return pairs
 
 
 def _address_count(family: Family, part: Part) -> int:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from agentsvc_policies import addresses, ranges, services
+from agentsvc_policies import addresses, interfaces, ranges, services
 from agentsvc_policies.addresses import Addresses, Family, Part
+from agentsvc_policies.interfaces import Interfaces
 from agentsvc_policies.ranges import Ranges
 from agentsvc_policies.services import Services
 
@@ -22,8 +23,11 @@ class Match(NamedTuple):
     destination: Part | None = None
     services: Services | None = None
     source_ports: Ranges | None = None
-    established: bool = False
+    flags: int | None = None  # see tcp_flags; only with TCP
     states: tuple[State, ...] | None = None
+    protocols_except: tuple[int, ...] | None = None  # only with no `services`
+    in_interfaces: Interfaces | None = None
+    out_interfaces: Interfaces | None = None
 
     def overlaps(self, other: "Match", family: Family) -> bool:
         return (
@@ -38,6 +42,20 @@ class Match(NamedTuple):
                 or ranges.overlap(self.source_ports, other.source_ports)
             )
             and (not self.states or not other.states or not set(self.states).isdisjoint(other.states))
+            and (not self.flags or not other.flags or bool(self.flags & other.flags))
+            and all(
+                not a.protocols_except
+                or not b.services
+                or any(service.protocol not in a.protocols_except for service in b.services)
+                for a, b in ((self, other), (other, self))
+            )
+            and all(
+                not a or not b or interfaces.intersect(a, b).names
+                for a, b in (
+                    (self.in_interfaces, other.in_interfaces),
+                    (self.out_interfaces, other.out_interfaces),
+                )
+            )
         )
 
 
@@ -73,6 +91,8 @@ class Policy:
     is_block: bool = False
     ends_in_catch_all: bool = False
     notes: tuple[str, ...] = ()
+    optimize: bool = False
+    optimized: bool = False  # its rules no longer line up with the written ones
     weight: int = field(init=False)  # roughly how many entries it comes to; for telling small jobs from large
 
     def __post_init__(self) -> None:

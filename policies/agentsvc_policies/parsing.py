@@ -4,13 +4,14 @@ import secrets
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from itertools import islice, product
-from typing import Any, NamedTuple, TypeVar, cast, get_args
+from itertools import groupby, islice, product
+from typing import Any, NamedTuple, cast, get_args
 
 from agentsvc_policies import addresses, documents, extent, protection, services
-from agentsvc_policies.address_text import AddressReader
+from agentsvc_policies.address_text import AddressReader, parse_host
 from agentsvc_policies.addresses import EVERYTHING, FAMILIES, MAX_MASKED, Addresses, Family, Part
-from agentsvc_policies.errors import InputError, at, invalid, quoted
+from agentsvc_policies.conditions import choice, in_family, read_conditions
+from agentsvc_policies.errors import InputError, at, invalid
 from agentsvc_policies.model import (
     ANY,
     DEFAULT_PRIORITY,
@@ -19,20 +20,17 @@ from agentsvc_policies.model import (
     Match,
     Policy,
     Rule,
-    State,
     Subject,
 )
 from agentsvc_policies.schema import POLICY_SCHEMA, PolicyDocument, RuleDocument, listed
-from agentsvc_policies.services import TCP, UDP, WITH_PORTS, Service
 from agentsvc_policies.units import parse_bit_rate, parse_seconds
 
 MIN_RATE, MAX_RATE = 16_000, 30 * 10**9  # one full-size packet a second; where hashlimit stays within 2%
 _NOT_MATCH_FIELDS = {"action", "rate", "log", "comment"}
-_ALONE = {"rate", "source_except", "destination_except"}  # rules with these are never joined
-_IMPLY_A_SERVICE = {"source_port", "established"}
+_ALONE = {"rate", "source_except", "destination_except", "service_except"}  # these are never joined
+_IMPLY_A_SERVICE = {"source_port", "established", "tcp_flags"}
 _ANYWHERE: Addresses = {family: [EVERYTHING[family]] for family in FAMILIES}
 
-T = TypeVar("T")
 Networks = Mapping[str, Sequence[str]]
 
 
@@ -54,7 +52,7 @@ def parse_policy(
     with at("ttl"):
         ttl = parse_seconds(document["ttl"]) if "ttl" in document else None
     with at("direction"):
-        direction: Direction = _choice(document.get("direction", "both"), get_args(Direction))
+        direction: Direction = choice(document.get("direction", "both"), get_args(Direction))
     reader = _RuleReader(document, shared, strict)
     rules = reader.rules()
     is_block = all(r.action != "permit" and r.subject for r in rules)
@@ -81,6 +79,7 @@ def parse_policy(
         is_block=is_block,
         ends_in_catch_all=ends_in_catch_all,
         notes=tuple(notes),
+        optimize=document.get("optimize", False),
     )
 
 
@@ -95,16 +94,19 @@ def check_network_name(name: str) -> None:
         raise ValueError("this name could be taken for an address")
 
 
+def written_rules(document: PolicyDocument, policy: Policy) -> list[list[Rule]]:
+    """The meaning of each written rule, given `policy` as it was read from `document`, unprotected."""
+    reader, rows = _RuleReader(document, None), list[list[Rule]]()
+    for written, joined in groupby(policy.rules, lambda rule: rule.written):
+        rules = list(joined)
+        rows += [rules] if len(written) == 1 else (reader.part(rules, index) for index in written)
+    return rows
+
+
 def _first_few(notes: Iterable[str], most: int = 10) -> list[str]:
     remaining = iter(notes)
     shown = list(islice(remaining, most))
     return [*shown, f"and {more:,} more like that"] if (more := sum(1 for _ in remaining)) else shown
-
-
-def _choice(value: str, choices: Sequence[T]) -> T:
-    if value.strip().lower() not in choices:
-        raise ValueError(f"{quoted(value)} is not one of {', '.join(map(str, choices))}")
-    return cast(T, value.strip().lower())
 
 
 def _runs(rules: list[RuleDocument]) -> Iterator[tuple[range, RuleDocument]]:
@@ -178,12 +180,23 @@ class _RuleReader:
         with at("rules", index):
             return self._read(self._written[index], range(index, index + 1))
 
+    def part(self, joined: list[Rule], index: int) -> list[Rule]:
+        """Like `one`, for a rule that went into `joined`. A long list is mostly single hosts."""
+        rule = self._written[index]
+        host = rule.get("source") or rule.get("destination")
+        if len(joined) == 1 and isinstance(host, str) and host.replace(".", "").isdecimal():
+            (family, value), match = parse_host(host), joined[0].match
+            ends = ((value, value + 1), match.destination) if "source" in rule else (None, (value, value + 1))
+            if family == joined[0].family:
+                return [Rule(joined[0].action, family, Match._make(ends + match[2:]), joined[0].log)]
+        return self.one(index)
+
     def _read(self, rule: RuleDocument, written: range) -> list[Rule]:
         with at("action"):
-            action: Action = _choice(rule["action"], get_args(Action))
+            action: Action = choice(rule["action"], get_args(Action))
         if rule.keys() <= _NOT_MATCH_FIELDS:
             raise ValueError("a rule with no match field must say `source: any`")
-        rate, transport = _rate(rule, action), self._transport(rule)
+        rate, conditions = _rate(rule, action), read_conditions(rule, self._services, self._budget)
         has_service = not self._strict and any(
             item.strip().lower() not in ("any", "ip") for item in listed(rule.get("service", []))
         )
@@ -191,9 +204,8 @@ class _RuleReader:
         destinations = self._side(rule, "destination", guarded=not has_service and not sources.named)
         rules: list[Rule] = []
         for family in FAMILIES:
-            kinds = transport.services and services.in_family(transport.services, family)
-            ends = [side.addresses.get(family, ()) for side in (sources, destinations) if kinds != ()]
-            if not ends:
+            ends = [side.addresses.get(family, ()) for side in (sources, destinations)]
+            if not all(ends) or not (kinds := in_family(conditions, family)):
                 continue
             if action == "limit":  # a packet that matched twice would be charged twice
                 ends = [addresses.disjoint(family, parts) for parts in ends]
@@ -201,10 +213,11 @@ class _RuleReader:
                 raise ValueError(
                     f"its non-contiguous masks come to more than {MAX_MASKED:,} separate matches"
                 )
-            self._budget.spend_matches(len(ends[0]) * len(ends[1]), transport)
+            for kind in kinds:
+                self._budget.spend_matches(len(ends[0]) * len(ends[1]), kind)
             subject = next((side.field for side in (sources, destinations) if family in side.named), None)
-            for source, destination in product(*ends):
-                match = Match(_narrow(family, source), _narrow(family, destination), kinds, *transport[3:])
+            for source, destination, kind in product(ends[0], ends[1], kinds):
+                match = Match(_narrow(family, source), _narrow(family, destination), *kind[2:])
                 rules.append(
                     Rule(action, family, match, rule.get("log", False), rate, subject, has_service, written)
                 )
@@ -241,39 +254,6 @@ class _RuleReader:
             self.private[next(addresses.describe(family, span))] = None
             return not self._spare_private
         return True
-
-    def _transport(self, rule: RuleDocument) -> Match:
-        """The rule's match without its addresses."""
-        kinds = ports = states = None
-        if "service" in rule:
-            with at("service"):
-                items = listed(rule["service"])
-                self._budget.spend_services(sum(len(self._services.get(i.strip(), [i])) for i in items))
-                kinds = services.parse_services(items, self._services)
-        if "established" in rule:
-            if not rule["established"]:
-                raise invalid(
-                    "false could mean 'any' or 'not established'; leave it out for any", "established"
-                )
-            kinds = kinds or (Service(TCP, None),)
-            if any(kind.protocol != TCP for kind in kinds):
-                raise invalid(
-                    "only TCP can be established; give other services their own rule", "established"
-                )
-        if "source_port" in rule:
-            with at("source_port"):
-                value = rule["source_port"]
-                ports = services.parse_ports(
-                    [str(v) for v in (value if isinstance(value, list) else [value])]
-                )
-                kinds = kinds or (Service(TCP, None), Service(UDP, None))
-                if any(kind.protocol not in WITH_PORTS for kind in kinds):
-                    raise ValueError("only TCP, UDP and SCTP have ports; give other services their own rule")
-        if "state" in rule:
-            with at("state"):
-                chosen = {_choice(state, get_args(State)) for state in listed(rule["state"])}
-                states = tuple(state for state in get_args(State) if state in chosen)
-        return Match(None, None, kinds, ports, "established" in rule, states)
 
 
 def _narrow(family: Family, part: Part) -> Part | None:

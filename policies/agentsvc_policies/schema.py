@@ -37,10 +37,19 @@ class RuleDocument(TypedDict, total=False):
     destination: Texts
     destination_except: Texts
     service: Texts
-    """Like tcp/22, udp/1000-2000, icmp/8, gre, or a service name."""
+    """Like tcp/22, udp/1000-2000, icmp/8, icmp/3/4, gre, or a service name."""
+    service_except: Texts
     source_port: Ports
     established: bool
     """TCP with ACK or RST set."""
+    tcp_flags: Texts
+    """Like `+syn -ack`. With a list, a packet must pass one of the tests."""
+    in_interface: Texts
+    """Linux interfaces by which a packet entered, like eth0 or tun*."""
+    in_interface_except: Texts
+    out_interface: Texts
+    """Linux interfaces by which it leaves. Needs the placement egress."""
+    out_interface_except: Texts
     state: Texts
     """Connection tracking: new, established, related, invalid or untracked."""
     rate: str
@@ -65,6 +74,8 @@ class PolicyDocument(TypedDict, total=False):
     """Seconds, or a duration like 15m. Default: no expiry."""
     protect: bool
     """False lets a block cover protected addresses."""
+    optimize: bool
+    """Deploy the fewest rules found that are proved to give the same verdicts."""
     description: str
     networks: dict[Name, Texts]
     services: dict[Name, Texts]

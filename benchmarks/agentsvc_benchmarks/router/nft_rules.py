@@ -20,6 +20,9 @@ def translate(rule: Rule, version: int) -> list[str]:
     transport = "".join(f"@th,{8 * index},8 {value} " for index, value in enumerate(rule.message))
     if rule.established:
         transport += "tcp flags & (ack | rst) != 0 "
+    for flag in rule.flags:
+        if flag != "match-all":
+            transport += f"tcp flags & {flag.lstrip('+-')} {'==' if flag[0] == '-' else '!='} 0 "
     if not (transport or rule.source_ports or rule.destination_ports):
         return [network + verdict]
     ports = product(_ports("sport", rule.source_ports), _ports("dport", rule.destination_ports))

@@ -12,6 +12,7 @@ ALL_ONES = {4: 2**32 - 1, 6: 2**128 - 1}
 LAST_SEQUENCE = 2**31 - 1
 _FAMILY = {4: (socket.AF_INET, 4), 6: (socket.AF_INET6, 16)}
 _MOST_PORTS = 10
+FLAGS = ("ack", "fin", "psh", "rst", "syn", "urg")
 
 
 class Address(NamedTuple):
@@ -39,6 +40,7 @@ class Rule(NamedTuple):
     message: tuple[int, ...] = ()
     established: bool = False
     fragments: bool = False
+    flags: tuple[str, ...] = ()  # one flag, or `match-all` and flags with their signs
 
 
 class Typed(NamedTuple):
@@ -65,9 +67,11 @@ def read_rule(action: str, words: Words, kind: Kind, xe: bool) -> Typed:
         destination, ports = _read_address(words, kind), _read_ports(words, names)
         message = _read_message(words, version) if protocol == ICMP[version] else ()
         rule = Rule(action, source, destination, protocol, source_ports, ports, message)
+        if protocol == TCP:
+            rule = rule._replace(flags=_read_flags(words, version))
         options.append("log-input")
-        options += ["established"] * (protocol == TCP) + ["sequence"] * (version == 6)
-        options += ["fragments"] * (not (source_ports or ports or message))
+        options += ["established"] * (protocol == TCP and not rule.flags) + ["sequence"] * (version == 6)
+        options += ["fragments"] * (not (source_ports or ports or message or rule.flags))
     log, sequence = "", None
     while option := words.maybe(options):
         if option == "sequence":
@@ -127,6 +131,18 @@ def _read_ports(words: Words, names: Names[int] | None) -> Ports | None:
     return Ports(operator, tuple(dict.fromkeys(numbers) if operator != "range" else numbers))
 
 
+def _read_flags(words: Words, version: int) -> tuple[str, ...]:
+    if words.peek() in FLAGS:
+        return (words.choose(FLAGS),)
+    if version == 6 or not words.maybe(("match-all",)):
+        return ()
+    signed = [sign + flag for flag in FLAGS for sign in "+-"]
+    found = {words.choose(signed)}
+    while flag := words.maybe(signed):
+        found.add(flag)
+    return ("match-all", *sorted(found, key=signed.index))
+
+
 def _read_message(words: Words, version: int) -> tuple[int, ...]:
     if (kind := words.maybe_number(0, 255)) is not None:
         code = words.maybe_number(0, 255)
@@ -151,6 +167,7 @@ def rule_text(rule: Rule, log: str, kind: Kind, xe: bool, *, in_config: bool) ->
                 parts += [ports.operator, *(names.get(port) or str(port) for port in ports.numbers)]
         if rule.message:
             parts.append(MESSAGES[version].names.get(rule.message) or " ".join(map(str, rule.message)))
+    parts += rule.flags
     parts += ["established"] * rule.established + [log] * bool(log) + ["fragments"] * rule.fragments
     return " ".join(parts)
 

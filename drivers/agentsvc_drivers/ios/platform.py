@@ -56,7 +56,8 @@ class Ios(Platform):
     def check_policy(self, policy: Policy, device: Device, facts: Facts | None = None) -> None:
         compiler.check(policy)
         if (entries := compiler.count(policy)) > (capacity := self.capacity(device) or 0):
-            raise invalid(f"it comes to {entries:,} entries, and the capacity is {capacity:,}", "rules")
+            hint = "" if policy.optimized else "; `optimize: true` may make it fit"
+            raise invalid(f"it comes to {entries:,} entries, and the capacity is {capacity:,}{hint}", "rules")
         sides = device.interfaces
         if policy.direction == "outbound" and not sides.inside and len(sides.outside) > 1:
             raise invalid("with several outside interfaces, outbound needs interfaces.inside", "direction")

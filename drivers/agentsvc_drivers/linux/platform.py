@@ -11,7 +11,7 @@ from agentsvc_drivers.linux.tools import Tools
 from agentsvc_drivers.shell import Shell
 from agentsvc_policies.errors import invalid
 from agentsvc_policies.linux import keys
-from agentsvc_policies.linux.compiler import compile_policy
+from agentsvc_policies.linux.compiler import check_placement, check_reach, compile_policy
 from agentsvc_policies.linux.lines import Site
 from agentsvc_policies.linux.steps import Dialect
 from agentsvc_policies.model import Policy
@@ -33,11 +33,11 @@ class Linux(Platform):
     def check_policy(self, policy: Policy, device: Device, facts: Facts | None = None) -> None:
         if policy.direction != "both" and not device.interfaces.outside:
             raise invalid(f"{policy.direction} needs interfaces.outside in the inventory", "direction")
-        self._dialect.check(policy)
-        keys.check_size(policy, self._dialect)
+        self._check_rules(policy, device)
+        check_reach(policy, device.interfaces.outside)
 
     def compile(self, policy: Policy, device: Device) -> list[str]:
-        self.check_policy(policy, device)
+        self._check_rules(policy, device)
         site = Site(placement=device.placement, outside=device.interfaces.outside, exempt=False)
         return compile_policy(self._dialect, policy, site)
 
@@ -47,6 +47,11 @@ class Linux(Platform):
 
     async def cpu(self, device: Device) -> CpuSource:
         return _ProcStat(await Shell.open(device))
+
+    def _check_rules(self, policy: Policy, device: Device) -> None:
+        self._dialect.check(policy)
+        keys.check_size(policy, self._dialect)
+        check_placement(policy, device.placement)
 
 
 class _ProcStat:

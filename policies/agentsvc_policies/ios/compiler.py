@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, product
 from typing import NamedTuple
 
-from agentsvc_policies import addresses, ranges
+from agentsvc_policies import addresses, ranges, services, tcp_flags
 from agentsvc_policies.addresses import BITS, FAMILIES, Family, Masked, Part
 from agentsvc_policies.errors import invalid
 from agentsvc_policies.ios.entries import ANY_PROTOCOL, address_text, identity, protocol_text
@@ -38,6 +38,15 @@ def check(policy: Policy) -> None:
             raise invalid("IOS access lists keep no state; `established: true` may do", *where, "state")
         if any(s.protocol == SCTP and (s.ports or match.source_ports) for s in match.services or ()):
             raise invalid("IOS cannot match SCTP ports", *where, "service")
+        if match.in_interfaces or match.out_interfaces:
+            field = "in_interface" if match.in_interfaces else "out_interface"
+            raise invalid("an IOS entry cannot name an interface; `direction` may do", *where, field)
+        if match.protocols_except:
+            cause = "IOS cannot match every protocol but some; list the others in `service`"
+            raise invalid(cause, *where, "service_except")
+        if rule.family == 6 and _flags(match.flags)[0].startswith(" match-all"):
+            cause = "in IPv6, IOS can only test that one flag is set; `source: 0.0.0.0/0` leaves IPv6 out"
+            raise invalid(cause, *where, "tcp_flags")
         if rule.family == 6 and any(isinstance(part, Masked) for part in match[:2]):
             raise invalid("IOS cannot match an IPv6 mask that is not contiguous", *where)
 
@@ -111,7 +120,7 @@ def compile_policy(policy: Policy, name: str) -> list[str]:
 def _entries(rule: Rule) -> Iterator[str]:
     match, family = rule.match, rule.family
     sources, destinations = _addresses(family, match.source), _addresses(family, match.destination)
-    options = " established" * match.established + " log" * rule.log
+    options = " log" * rule.log
     for (protocol, source_port, port), destination in product(_transports(match, family), destinations):
         head, tail = f"{rule.action} {protocol} ", f"{source_port} {destination}{port}{options}"
         yield from [head + source + tail for source in sources]
@@ -134,10 +143,21 @@ def _transports(match: Match, family: Family) -> Iterator[tuple[str, str, str]]:
         yield ANY_PROTOCOL[family], "", ""
     for protocol, ports in match.services or ():
         if protocol in (TCP, UDP):
-            details = _ports(ports)
+            details = [port + flags for port in _ports(ports) for flags in _flags(match.flags)]
         else:
-            details = [f" {kind}" for kind in ranges.values(ports)] if ports else [""]
+            details = [f" {kind}" for kind in services.icmp_messages(ports, " ")] if ports else [""]
         yield from product([protocol_text(family, protocol)], _ports(match.source_ports), details)
+
+
+def _flags(flags: int | None) -> list[str]:
+    if flags is None:
+        return [""]
+    if flags == tcp_flags.ESTABLISHED:
+        return [" established"]
+    enough = [name for name in tcp_flags.BITS if not tcp_flags.any_of([name]) & ~flags]
+    if tcp_flags.any_of(enough) == flags:
+        return [f" {name}" for name in enough]
+    return [f" match-all {tcp_flags.describe(test)}" for test in tcp_flags.tests(flags)]
 
 
 def _ports(ports: Ranges | None) -> list[str]:

@@ -68,8 +68,9 @@ def _extended(words: deque[str], family: Family) -> Iterable[str]:
     ports = names.PORTS.get(protocol, {})
     ends = [part for _ in range(2) for part in (_address(words, family), *_ports(words, ports))]
     if protocol == "icmp" and words and words[0] in names.ICMP_TYPES[family]:
-        words[0] = str(names.ICMP_TYPES[family][words[0]])
-    return action, protocol, *ends, *words
+        words[0] = names.ICMP_TYPES[family][words[0]].replace("/", " ")
+    flags = iter(sorted((word for word in words if word[0] in "+-"), key=lambda word: word[1:]))
+    return action, protocol, *ends, *(next(flags) if word[0] in "+-" else word for word in words)
 
 
 def _address(words: deque[str], family: Family) -> str:

@@ -1,8 +1,12 @@
 """The names that IOS prints for numbers. We send numbers, and read names by protocol."""
 
 
+def _texts(text: str) -> dict[str, str]:
+    return dict(pair.split("=") for pair in text.split())
+
+
 def _table(text: str) -> dict[str, int]:
-    return {name: int(number) for name, number in (pair.split("=") for pair in text.split())}
+    return {name: int(number) for name, number in _texts(text).items()}
 
 
 PROTOCOLS = _table(
@@ -23,18 +27,26 @@ PORTS = {
         " syslog=514 rip=520 ripv6=521 non500-isakmp=4500"
     ),
 }
-# Only the names of whole types. One that also fixes a code, such as port-unreachable, is kept as a word.
-ICMP_TYPES = {
-    4: _table(
+ICMP_TYPES = {  # a type, or a type and a code
+    4: _texts(
         "echo-reply=0 unreachable=3 source-quench=4 redirect=5 alternate-address=6 echo=8"
         " router-advertisement=9 router-solicitation=10 time-exceeded=11 parameter-problem=12"
         " timestamp-request=13 timestamp-reply=14 information-request=15 information-reply=16 mask-request=17"
         " mask-reply=18 traceroute=30 conversion-error=31 mobile-redirect=32 photuris=40"
+        " net-unreachable=3/0 host-unreachable=3/1 protocol-unreachable=3/2 port-unreachable=3/3"
+        " packet-too-big=3/4 source-route-failed=3/5 network-unknown=3/6 host-unknown=3/7 host-isolated=3/8"
+        " dod-net-prohibited=3/9 dod-host-prohibited=3/10 net-tos-unreachable=3/11 host-tos-unreachable=3/12"
+        " administratively-prohibited=3/13 host-precedence-unreachable=3/14 precedence-unreachable=3/15"
+        " net-redirect=5/0 host-redirect=5/1 net-tos-redirect=5/2 host-tos-redirect=5/3 ttl-exceeded=11/0"
+        " reassembly-timeout=11/1 general-parameter-problem=12/0 option-missing=12/1 no-room-for-option=12/2"
     ),
-    6: _table(
-        "unreachable=1 destination-unreachable=1 packet-too-big=2 time-exceeded=3 parameter-problem=4"
+    6: _texts(
+        "unreachable=1 packet-too-big=2 time-exceeded=3 parameter-problem=4"
         " echo-request=128 echo-reply=129 mld-query=130 mld-report=131 mld-reduction=132"
         " router-solicitation=133 router-advertisement=134 nd-ns=135 nd-na=136 redirect=137"
-        " router-renumbering=138"
+        " router-renumbering=138 no-route=1/0 no-admin=1/1 beyond-scope=1/2 destination-unreachable=1/3"
+        " port-unreachable=1/4 source-policy=1/5 reject-route=1/6 hop-limit=3/0 reassembly-timeout=3/1"
+        " header=4/0 next-header=4/1 parameter-option=4/2 renum-command=138/0 renum-result=138/1"
+        " renum-seq-number=138/255"
     ),
 }

@@ -1,11 +1,32 @@
 """One policy as native rules, with no device at hand."""
 
 from agentsvc_policies.addresses import FAMILIES
+from agentsvc_policies.errors import invalid
+from agentsvc_policies.interfaces import Interfaces
 from agentsvc_policies.linux import planner
 from agentsvc_policies.linux.layout import Layout
 from agentsvc_policies.linux.lines import Site
 from agentsvc_policies.linux.steps import Dialect
 from agentsvc_policies.model import Policy
+
+
+def check_placement(policy: Policy, placement: str) -> None:
+    """A packet that has just arrived has no route yet. All that is known is that it will not leave by lo."""
+    for rule in policy.rules if placement == "ingress" else ():
+        if (leaves := rule.match.out_interfaces) and {*leaves.names, *leaves.but} - {"*", "lo"}:
+            cause = "is not known when a packet arrives, so it needs the placement egress"
+            raise invalid(
+                cause, "rules", rule.written.start, "out_interface" + "_except" * (leaves.names == ("*",))
+            )
+
+
+def check_reach(policy: Policy, outside: tuple[str, ...]) -> None:
+    """An inbound rule for some other interface would seem to be enforced, and never be met."""
+    for rule in policy.rules if policy.direction == "inbound" else ():
+        for name in rule.match.in_interfaces.names if rule.match.in_interfaces else ():
+            if name != "lo" and not any(map(Interfaces((name,)).has, outside)):
+                cause = f"{name} is not in interfaces.outside, so an inbound policy never sees its packets"
+                raise invalid(cause, "rules", rule.written.start, "in_interface")
 
 
 def compile_policy(kind: type[Dialect], policy: Policy, site: Site) -> list[str]:

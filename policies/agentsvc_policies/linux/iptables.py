@@ -10,25 +10,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, product
 
-from agentsvc_policies import addresses, ranges
-from agentsvc_policies.addresses import BITS, Family, Masked, Part
-from agentsvc_policies.errors import invalid
-from agentsvc_policies.linux import steps
-from agentsvc_policies.linux.lines import CONSTANT, Clause, Line, Members, SetSpec, Site, digest
+from agentsvc_policies.addresses import BITS, Family
+from agentsvc_policies.errors import at
+from agentsvc_policies.linux import iptables_matches, steps
+from agentsvc_policies.linux.lines import Clause, Line, SetSpec, Site, digest
 from agentsvc_policies.linux.steps import Batch, Dialect, ListedRule, Listing, NewRule, Step
-from agentsvc_policies.model import Direction, Match, Policy
-from agentsvc_policies.ranges import Ranges
-from agentsvc_policies.services import ICMP, ICMPV6, NAMES, WITH_PORTS
+from agentsvc_policies.model import Policy
+from agentsvc_policies.services import NAMES
 
 _MARK = "0xa9e50000/0xffff0000"
 _FILTER_HOOKS = ("INPUT", "FORWARD", "OUTPUT")
-_MOST_PLAIN = 3  # a field with more ranges than this goes into a constant set
-_MULTIPORT_SLOTS = 15
 _SET_SIZE = 1 << 26  # only a limit: an ipset grows as it fills
 _RULE = re.compile(r"(?:\[(\d+):(\d+)\] )?(-A (\S+) .*)")
 _COMMENT = re.compile(r'--comment "([^"]*)"')
-
-_Choice = tuple[str, tuple[SetSpec, ...]]  # one way to match a field, with the sets that it needs
 
 
 class Iptables(Dialect):
@@ -43,10 +37,8 @@ class Iptables(Dialect):
     @classmethod
     def check(cls, policy: Policy) -> None:
         for rule in policy.rules:
-            for protocol, types in rule.match.services or ():
-                if protocol == ICMP and types and ranges.covers(types, 255, 256):
-                    cause = "iptables cannot match ICMP type 255: it takes that number for any type"
-                    raise invalid(cause, "rules", rule.written.start, "service")
+            with at("rules", rule.written.start):
+                iptables_matches.check(rule.match)
 
     def prefixes(self, starts: list[str], length: int) -> list[str]:
         return starts if length == BITS[self.family] else [f"{start}/{length}" for start in starts]
@@ -59,14 +51,7 @@ class Iptables(Dialect):
 
     def lines(self, clause: Clause) -> Iterator[Line]:
         verdict, match, lookup = clause.verdict, clause.match, clause.lookup
-        fields: list[list[_Choice]] = [
-            [self._direction(clause.direction)],
-            self._address("src", match.source),
-            self._address("dst", match.destination),
-            [(text, ()) for text in _transports(match)],
-        ]
-        if match.states:
-            fields.append([(f"-m conntrack --ctstate {','.join(match.states).upper()}", ())])
+        fields = iptables_matches.fields(match, clause.direction, self.site.outside, self.family)
         if lookup:
             flags = ("src" if lookup.key.source else "dst") + (",dst" if lookup.key.service else "")
             spec = SetSpec(lookup.stem, "hash:net,port" if lookup.key.service else "hash:net", lookup.members)
@@ -277,63 +262,6 @@ class Iptables(Dialect):
             *(f"-d ff00::/8 -p icmpv6 --icmpv6-type {kind} -m hl --hl-eq 1" for kind in (130, 131, 132, 143)),
             "-p udp --sport 546 --dport 547" if leaving else "-d fe80::/10 -p udp --dport 546",
         ]
-
-    def _direction(self, direction: Direction) -> _Choice:
-        outside, negation = self.site.outside, "! " if direction == "outbound" else ""
-        if direction == "both":
-            return "", ()
-        if len(outside) == 1:
-            return f"{negation}-i {outside[0]}", ()
-        anywhere = addresses.prefix_text(self.family, 0, BITS[self.family])
-        spec = _constant("hash:net,iface", [f"{anywhere},{name}" for name in outside])
-        return f"-m set {negation}--match-set <{spec.stem}> src,src", (spec,)
-
-    def _address(self, side: str, part: Part | None) -> list[_Choice]:
-        if part is None:
-            return [("", ())]
-        if isinstance(part, Masked) or len(part) <= 2 * _MOST_PLAIN:
-            return [
-                (f"-m iprange --{side}-range {text}" if "-" in text else f"-{side[0]} {text}", ())
-                for text in addresses.describe(self.family, part)
-            ]
-        spec = _constant(
-            "hash:net", [addresses.prefix_text(self.family, *block) for block in ranges.blocks(part)]
-        )
-        return [(f"-m set --match-set <{spec.stem}> {side}", (spec,))]
-
-
-def _constant(kind: str, elements: list[str]) -> SetSpec:
-    return SetSpec(CONSTANT + digest(" ".join([kind, *elements])), kind, Members(elements))
-
-
-def _transports(match: Match) -> Iterator[str]:
-    if match.services is None:
-        yield ""
-    for protocol, ports in match.services or ():
-        if protocol in WITH_PORTS:
-            # "not both clear" is "ACK or RST set"
-            flags = " -m tcp ! --tcp-flags ACK,RST NONE" if match.established else ""
-            for source, destination in product(_ports("sport", match.source_ports), _ports("dport", ports)):
-                yield f"-p {NAMES[protocol]}{source}{destination}{flags}"
-        elif ports and protocol in (ICMP, ICMPV6):
-            yield from (
-                f"-p {NAMES[protocol]} --{NAMES[protocol]}-type {kind}" for kind in ranges.values(ports)
-            )
-        else:
-            yield f"-p {protocol}"
-
-
-def _ports(option: str, ports: Ranges | None) -> Iterator[str]:
-    if ports is None:
-        yield ""
-        return
-    chunk: list[str] = []
-    for item in ranges.describe(ports, ":"):
-        if sum(1 + (":" in each) for each in [*chunk, item]) > _MULTIPORT_SLOTS:
-            yield f" -m multiport --{option}s {','.join(chunk)}"
-            chunk = []
-        chunk.append(item)
-    yield f" -m multiport --{option}s {','.join(chunk)}"
 
 
 def _commented(rule: NewRule) -> str:

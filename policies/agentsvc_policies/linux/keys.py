@@ -110,6 +110,8 @@ def _is_one_prefix(part: Part | None) -> bool:
 
 def _ports(match: Match) -> list[tuple[int, int]] | None:
     """The match's protocols and ports, if they are a few single TCP or UDP ports."""
+    if match.source_ports or match.flags:  # these are rendered with the protocol, so it must stay in the rule
+        return None
     found: list[tuple[int, int]] = []
     for protocol, ports in match.services or ():
         if protocol not in (TCP, UDP) or not ports or not ports[0] or len(found) + ranges.size(ports) > FEW:

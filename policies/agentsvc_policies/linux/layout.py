@@ -262,6 +262,6 @@ def _reads_ports(clause: Clause) -> bool:
     return bool(
         (clause.lookup and clause.lookup.key.service)
         or match.source_ports
-        or match.established
+        or match.flags
         or any(service.ports for service in match.services or ())
     )

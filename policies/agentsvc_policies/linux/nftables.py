@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
-from agentsvc_policies import addresses, ranges
+from agentsvc_policies import addresses, ranges, services, tcp_flags
 from agentsvc_policies.addresses import BITS, Family, Masked, Part
+from agentsvc_policies.interfaces import EVERY, Interfaces
 from agentsvc_policies.linux import steps
 from agentsvc_policies.linux.lines import METER, Clause, Line, Lookup, Members, SetSpec, Site, digest
 from agentsvc_policies.linux.steps import Batch, Dialect, ListedRule, Listing, NewRule, Step
 from agentsvc_policies.model import Match, Policy
-from agentsvc_policies.services import ICMP, ICMPV6, NAMES, TCP, UDP, WITH_PORTS
+from agentsvc_policies.services import NAMES, TCP, UDP, WITH_PORTS, WITH_TYPES
 
 _METERED_SOURCES = 262_144
 _BLOCK = re.compile(r"^\t(set|chain) (\S+) \{[^\n]*\n(.*?)^\t\}", re.MULTILINE | re.DOTALL)
@@ -68,8 +70,14 @@ class Nftables(Dialect):
         target = (
             f"goto {verdict.helper}" if verdict.helper else "accept" if verdict.action == "permit" else "drop"
         )
-        for transport in _transports(match):
-            yield Line(" ".join([*words, *transport, *last, "counter", target]), tuple(sets))
+        for entered, leaves, transport, flags in product(
+            _interfaces("iifname", match.in_interfaces),
+            _interfaces("oifname", match.out_interfaces),
+            _transports(match),
+            _flags(match.flags),
+        ):
+            text = " ".join([*words, *entered, *leaves, *transport, *flags, *last, "counter", target])
+            yield Line(text, tuple(sets))
 
     def reassembly(self) -> Line:
         return Line("ct state untracked continue")
@@ -244,20 +252,39 @@ def _declaration(hook: str) -> str:
 
 def _transports(match: Match) -> Iterator[list[str]]:
     if match.services is None:
-        yield []
+        others = match.protocols_except
+        yield [f"meta l4proto != {_one_of(map(str, others))}"] if others else []
     for protocol, ports in match.services or ():
         words, name = (
             [f"meta l4proto {NAMES[protocol] if protocol in (TCP, UDP) else protocol}"],
             NAMES.get(protocol),
         )
-        if ports and protocol in (ICMP, ICMPV6):
-            words = [f"{name} type {_one_of(ranges.describe(ports))}"]
-        elif protocol in WITH_PORTS and (ports or match.source_ports):
+        if ports and protocol in WITH_TYPES:
+            whole, codes = services.icmp_parts(ports)
+            if whole:
+                yield [f"{name} type {_one_of(ranges.describe(whole))}"]
+            for kind, some in codes.items():
+                yield [f"{name} type {kind} {name} code {_one_of(ranges.describe(some))}"]
+            continue
+        if protocol in WITH_PORTS and (ports or match.source_ports):
             sides = (("sport", match.source_ports), ("dport", ports))
             words = [
                 f"{name} {field} {_one_of(ranges.describe(values))}" for field, values in sides if values
             ]
-        yield [*words, "tcp flags & (ack | rst) != 0"] if match.established else words
+        yield words
+
+
+def _flags(flags: int | None) -> list[list[str]]:
+    if flags is None:
+        return [[]]
+    if flags == tcp_flags.ESTABLISHED:
+        return [["tcp flags & (ack | rst) != 0"]]
+    return [[f"tcp flags & {mask:#x} == {value:#x}"] for value, mask in tcp_flags.tests(flags)]
+
+
+def _interfaces(field: str, chosen: Interfaces | None) -> Iterator[list[str]]:
+    for name, holes in (chosen or EVERY).each():
+        yield [f'{field} "{name}"'] * (name != "*") + [f'{field} != "{hole}"' for hole in holes]
 
 
 def _one_of(values: Iterable[str]) -> str:

@@ -1,0 +1,1 @@
+"""Other tools' rules as policies. What cannot be carried over exactly stops the import."""
