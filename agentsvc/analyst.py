@@ -1,4 +1,4 @@
-"""Exact analysis in a process of its own, which can be slow, or be killed, without delaying any other change."""
+"""Exact analysis in a process of its own, which can be slow or be killed without delaying other changes."""
 
 import asyncio
 import json
@@ -71,7 +71,7 @@ def optimised(policy: Policy, seconds: float) -> Policy:
 
 
 def _as_written(policy: Policy, reason: str) -> Policy:
-    return replace(policy, notes=(*policy.notes, f"not optimised: {reason}"))
+    return replace(policy, optimize=False, notes=(*policy.notes, f"not optimised: {reason}"))
 
 
 async def _in_turn(lock: asyncio.Lock, work: Callable[[float], T]) -> T:

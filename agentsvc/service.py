@@ -133,6 +133,7 @@ class Service:
         self.keyring.charge_more(
             sender, sum(1 + len(d.document.body) // 1024 for d in drafts if d.document) - 1
         )
+        drafts = [await self.dispatcher.optimised(each) for each in drafts]  # before the networks are held
         async with self.networks.steady(drafts) as drafts:
             extents = (
                 await compute(_weight(drafts), partial(self._admit, drafts, sender)) if sender.limits else {}

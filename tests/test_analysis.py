@@ -183,7 +183,7 @@ def test_an_analysis_that_would_blow_up_is_stopped(monkeypatch, tmp_path):
     with pytest.raises(TooComplex, match="decision nodes"):
         compare([read(crossed)[1]], [])
     result = run("check", saved(tmp_path, "p", crossed), "--max-seconds", "0.000001")
-    assert (result.exit_code, "too entangled" in result.stderr) == (1, True)
+    assert (result.exit_code, "analysis was stopped" in result.stderr) == (1, True)
 
 
 def test_the_commands(tmp_path):

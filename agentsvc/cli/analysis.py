@@ -1,5 +1,6 @@
 """`agentsvc check`, `diff` and `trace`"""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 _MOST_SHOWN = 200
-_OURS = ("(exempt)", "(the rest)")  # rules that nobody wrote
+_OURS = ("(exempt)", "(the rest)", "(blocks-")  # rules that nobody wrote, and sets that come and go
+_REASSEMBLY = re.compile(r"untracked(?: continue.*)?$", re.IGNORECASE)  # it has no verdict
 _SAID = {
     "duplicate": "is a duplicate of {}",
     "shadowed": "is shadowed: no packet gets past {} to it, and some get another verdict",
@@ -71,7 +73,11 @@ def check(file: IO[bytes] | None, device: str | None, seconds: float, as_json: b
         lines = _finding_lines(found, read)
     elif device:
         rules = connect(**service).get(f"/devices/{_segment(device)}/rules")["rules"]
-        rules = [rule for rule in rules if rule["policy"] not in _OURS]
+        rules = [
+            rule
+            for rule in rules
+            if not (rule["policy"].startswith(_OURS) or _REASSEMBLY.search(rule["rule"]))
+        ]
         found = [
             {"kind": "unused", "policy": r["policy"], "rule": r["rule"]} for r in rules if not r["packets"]
         ]

@@ -33,7 +33,7 @@ class TooComplex(Exception):
     """An exact analysis would pass its limit of time or memory. Nothing is known about the answer."""
 
     def __str__(self) -> str:
-        return f"the rules are too entangled to analyse exactly: {self.args[0]}"
+        return f"the exact analysis was stopped: {self.args[0]}"
 
 
 def invalid(cause: str, *path: str | int) -> InputError:

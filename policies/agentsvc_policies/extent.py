@@ -44,9 +44,7 @@ class Budget:
 
     def spend_matches(self, addresses: int, transport: Match) -> None:
         if (pairs := _port_pairs(transport)) > MAX_PORT_PAIRS:
-            raise ValueError(
-                f"its source ports and services, with flags and interfaces, come to more than {MAX_PORT_PAIRS:,} pairs"
-            )
+            raise ValueError(f"its ports, flags and interfaces come to more than {MAX_PORT_PAIRS:,} pairs")
         self.matches += addresses * pairs
         if self.matches > MAX_MATCHES:
             raise ValueError(f"with this rule, masks and services come to more than {MAX_MATCHES:,} matches")
