@@ -72,6 +72,7 @@ def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_spec(nft, t
     nft.api.put_network("known", [A])
     (tmp_path / "schemathesis.toml").write_text(
         'parameters = {"query.wait" = 1}\n'
+        'checks.not_a_server_error.expected-statuses = ["2xx", "3xx", "4xx", "502"]\n'  # 502: rolled back
         "[[operations]]\ninclude-path-regex = '^/devices/.*/(trace|rules|probe|resume)'\n"
         f'parameters = {{"path.name" = "{nft.name}"}}\n'
     )

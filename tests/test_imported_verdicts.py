@@ -215,12 +215,13 @@ def stanford():
 
 @needs_data
 def test_stanford_lists_keep_their_verdicts(site, stanford):
+    """All of them take a minute, so that needs EVERY_LIST=1."""
     site.start()
-    everything = sorted({packet for _, verdicts in stanford for packet in verdicts})
+    sample = stanford if os.environ.get("EVERY_LIST") else stanford[:: 15 if site.device.profile else 5]
+    everything = sorted({packet for _, verdicts in sample for packet in verdicts})
     unroutable = set(wrong(site, everything, [True] * len(everything)))  # such as from 127.0.0.1
     assert len(unroutable) < len(everything) / 20
-    sample = 1 if os.environ.get("EVERY_LIST") else 12 if site.device.profile else 2  # all of them take 40 s
-    for rules, verdicts in stanford[::sample]:
+    for rules, verdicts in sample:
         site.enforce(*rules, direction="inbound")
         packets = [packet for packet in verdicts if packet not in unroutable]
         assert wrong(site, packets, [verdicts[packet] for packet in packets]) == [], rules

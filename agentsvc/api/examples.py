@@ -84,6 +84,7 @@ REPLY = {
                 },
                 "notes": [],
                 "commands": None,
+                "verdicts": None,
             }
         ],
     },

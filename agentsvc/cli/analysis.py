@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 _MOST_SHOWN = 200
 _OURS = ("(exempt)", "(the rest)", "(blocks-")  # rules that nobody wrote, and sets that come and go
-_REASSEMBLY = re.compile(r"untracked(?: continue.*)?$", re.IGNORECASE)  # it has no verdict
+_REASSEMBLY = re.compile(r" continue comment |--ctstate UNTRACKED$")  # it has no verdict
 _SAID = {
     "duplicate": "is a duplicate of {}",
     "shadowed": "is shadowed: no packet gets past {} to it, and some get another verdict",
