@@ -24,22 +24,24 @@ def find_anomalies(rows: Sequence[Sequence[Rule]], seconds: float = SECONDS) -> 
     with packet_space((rule for row in rows for rule in row), seconds) as space:
         table = Table(space, rows)
         found: dict[int, Finding] = {}
-        crowded = []
+        crowded: dict[int, Packet | None] = {}  # rows that later ones may stand in for, and a packet of each
         for row in range(len(rows)):
             if not (near := table.near(row)):
                 continue
             earlier = [other for other in near if other < row and table.decides[other]]
-            if earlier and not (reached := table.reaching(row)).packet:
+            reached = table.reaching(row) if earlier else None
+            if reached and not reached.packet:
                 found[row] = _unreached(table, row, near, reached.taken_by)
                 table.decides[row] = False
             elif table.decides[row]:
                 if any(other > row and table.verdicts[other] == table.verdicts[row] for other in near):
-                    crowded.append(row)
+                    crowded[row] = reached.packet if reached else None
                 if conflicts := list(islice(_conflicts(table, row, earlier), MOST_CONFLICTS)):
                     found[row] = Finding("conflict", row, [other for other, _ in conflicts], conflicts[0][1])
         for row in reversed(crowded):
             stand_ins = table.stand_ins(row, [other for other in table.near(row) if other > row])
-            if stand_ins and (example := table.reaching(row).packet):
+            if stand_ins:
+                example = crowded[row] or space.example(table.packets(row))
                 found[row] = Finding("redundant", row, stand_ins, example)
                 table.decides[row] = False
         return [found[row] for row in sorted(found)]
