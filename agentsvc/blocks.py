@@ -15,7 +15,11 @@ def claim_name(owner: str, tag: str, address: str, destination: bool) -> str:
     if part == EVERYTHING[family]:
         raise invalid("a block cannot cover every address")
     plain = next(addresses.describe(family, part)).replace("/", "_")
-    return f"block:{owner}:{tag}:{'to' if destination else 'from'}:{plain}"
+    return claim_prefix(owner, tag, destination) + plain
+
+
+def claim_prefix(owner: str, tag: str, destination: bool) -> str:
+    return f"block:{owner}:{tag}:{'to' if destination else 'from'}:"
 
 
 def claim_owner(name: str) -> str | None:

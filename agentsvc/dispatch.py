@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
@@ -95,14 +95,16 @@ class Dispatcher:
         if request.key and request.key.fingerprint != earlier.fingerprint:
             raise invalid("it has been used for a different request", "Idempotency-Key")
         request.is_repeat = True
-        live = (self._live.get(each["deployment"]) for each in earlier.replies)
-        await _settled(list(filter(None, live)), request.wait)
+        await self.settled([each["deployment"] for each in earlier.replies], request.wait)
         return [
             reply(
                 await self.report(each["deployment"]), each["expires_at"], each["notes"], each["shadowed_by"]
             )
             for each in earlier.replies
         ]
+
+    async def settled(self, ids: Iterable[str], seconds: float) -> None:
+        await _settled(list(filter(None, map(self._live.get, ids))), seconds)
 
     async def report(self, id: str) -> DeploymentReport:
         if live := self._live.get(id):

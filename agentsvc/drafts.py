@@ -50,7 +50,9 @@ class Draft(NamedTuple):
         return _read(json.loads(self.document.body), self.document, shared, self.strict)
 
 
-def draft(data: Any, shared: Shared | None = None, limits: Limits | None = None) -> Draft:
+def draft(
+    data: Any, shared: Shared | None = None, limits: Limits | None = None, strict: bool = False
+) -> Draft:
     """An agent, which has `limits`, cannot use shared networks: they could outgrow its caps later."""
     checked = check_document(data)
     if limits:
@@ -62,7 +64,7 @@ def draft(data: Any, shared: Shared | None = None, limits: Limits | None = None)
             "some text holds half a Unicode surrogate pair, such as \\ud800, which is no character"
         ) from None
     document = Document(hashlib.sha256(body).hexdigest(), body)
-    return _read(checked, document, {} if limits else shared or {}, strict=bool(limits))
+    return _read(checked, document, {} if limits else shared or {}, strict=strict or bool(limits))
 
 
 def stored_draft(database: Database, version: Version, body: bytes | None = None) -> Draft:

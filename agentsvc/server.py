@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import uvicorn
 import uvloop
@@ -55,6 +56,13 @@ def tls_context(certificate: Path, key: Path | None, client_ca: Path | None) -> 
     return context
 
 
+class _Http(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn waits for each reply to end, and a stream of events has no end of its own."""
+        cast(Api, self.config.app).state.feed.closed = True
+        await super().shutdown(sockets)
+
+
 class Server:
     def __init__(
         self,
@@ -65,7 +73,8 @@ class Server:
         tls: ssl.SSLContext | None = None,
     ) -> None:
         app = Api()
-        self.service = app.state.service = Service(inventory, database, token, scope)
+        self.service = Service(inventory, database, token, scope)
+        app.attach(self.service)
         config = uvicorn.Config(
             app,
             lifespan="off",
@@ -78,7 +87,7 @@ class Server:
         )
         config.load()
         config.ssl = tls
-        self._http = uvicorn.Server(config)
+        self._http = _Http(config)
 
     def run(self, listener: socket.socket, on_ready: Callable[[], object]) -> None:
         """Serve until a signal comes. Devices keep their rules afterwards."""

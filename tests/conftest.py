@@ -21,6 +21,7 @@ from tests.wire import Wire
 
 ROOT = Path(__file__).parent.parent
 TOKEN = "test-token"
+ADMIN = {"Authorization": f"Bearer {TOKEN}"}
 WIPE = "nft flush ruleset; for _ in 1 2 3 4 5; do ipset destroy 2>/dev/null && break; sleep 0.1; done"
 LINUX = [device for device in DEVICES if device.platform.startswith("linux")]
 ROUTERS = [device for device in DEVICES if device.profile]
@@ -118,7 +119,7 @@ class Site:
         self.stop()
         server = Server(read_inventory(self.inventory(**settings)), self.folder / "store.db", TOKEN, Scope())
         self.url = self.stack.enter_context(server.in_background())
-        self.service, self.api = server.service, Client(self.url, TOKEN)
+        self.service, self.api = server.service, Client(self.url, TOKEN, retries=0)
         if wait:
             eventually(lambda: all(device["reachable"] for device in self.api.get("/devices")["devices"]))
         return self
@@ -137,10 +138,13 @@ class Site:
         assert reply["deployment"]["status"] == "enforced", reply
         return reply["deployment"]["devices"][0]
 
-    def client(self, name, role="agent", **limits):
-        """A client with a new token."""
+    def token(self, name="ids", role="agent", **limits):
         new = {"name": name, "role": role} | ({"limits": limits} if limits else {})
-        return Client(self.url, self.api.call("POST", "/tokens", json=new)["token"])
+        return self.api.call("POST", "/tokens", json=new)["token"]
+
+    def client(self, name, role="agent", retries=0, **limits):
+        """A client with a new token."""
+        return Client(self.url, self.token(name, role, **limits), retries=retries)
 
     def events(self, kind):
         return self.api.get("/audit", kind=kind)["entries"]

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from agentsvc.client import ApiError, Client
 from agentsvc.errors import ServiceError
-from tests.conftest import TOKEN, cli, eventually, refusal
+from tests.conftest import ADMIN, TOKEN, cli, eventually, refusal
 from tests.test_cli import one_line, serving
 from tests.wire import Packet
 
@@ -27,7 +27,8 @@ ALLOWED = {
         post /devices/{name}/trace, get /events, get /metrics""",
     "viewer operator admin": "get /audit",
     "agent operator admin": """post /policies, delete /policies/{name}, post /policies/{name}/rollback,
-        post /blocks, delete /blocks""",
+        post /blocks, delete /blocks, post /alerts, post /alerts/alertmanager, post /alerts/suricata,
+        post /.well-known/openc2""",
     "operator admin": """get /networks, get /networks/{name}, put /networks/{name}, delete /networks/{name},
         post /deployments/{id}/confirm, post /devices/{name}/probe, post /devices/{name}/pause,
         post /devices/{name}/resume, post /devices/{name}/release""",
@@ -58,7 +59,7 @@ def test_every_route_against_every_role(nft):
     for route, roles in allowed.items():
         assert {status(route, token) for token in (None, "é", revoked)} == {401}, route
         for role, token in tokens.items():
-            assert status(route, token) in ((200, 404, 422) if role in roles else (403,)), (route, role)
+            assert status(route, token) in ((200, 400, 404, 422) if role in roles else (403,)), (route, role)
     assert status("get /healthz", None) == status("get /docs", None) == 200
 
 
@@ -149,11 +150,12 @@ def test_requests_that_come_together_get_past_neither_an_owner_nor_a_cap(nft):
 
 
 def test_an_agent_over_its_rate_is_told_when_to_come_back_and_slows_no_other(nft):
-    fast, calm = nft.start().client("fast", rate=0.3), nft.client("calm")
+    token, calm = nft.start().token("fast", rate=0.3), nft.client("calm")
+    fast, headers = Client(nft.url, token, retries=0), {"Authorization": f"Bearer {token}"}
     for _ in range(3):
         fast.get("/devices")
     assert refusal(fast.block, [A]) == "429 fast may send 0.3 requests a second"
-    assert int(fast._session.get(f"{nft.url}/devices").headers["retry-after"]) in range(1, 5)
+    assert int(requests.get(f"{nft.url}/devices", headers=headers).headers["retry-after"]) in range(1, 5)
     for options in ({"confirm": 5}, {"probe": True}):
         assert refusal(calm.block, [A], **options).startswith("403")
     wordy = nft.client("wordy")
@@ -210,7 +212,7 @@ def test_the_audit_log_and_the_metrics_tell_who_did_what(nft):
         ("admin", "revoke"),
         ("admin", "withdraw"),
     ]
-    text = nft.api._session.get(f"{nft.url}/metrics").text
+    text = requests.get(f"{nft.url}/metrics", headers=ADMIN).text
     samples = {
         (s.name, *s.labels.values()): s.value for f in text_string_to_metric_families(text) for s in f.samples
     }

@@ -4,12 +4,13 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import requests
 
 from agentsvc.client import Client
 from agentsvc.retention import Retention
 from agentsvc_drivers.linux.platform import Linux
 from agentsvc_drivers.probes import Prober, Reading
-from tests.conftest import TOKEN, WIPE, eventually, hosts, refusal
+from tests.conftest import ADMIN, TOKEN, WIPE, eventually, hosts, refusal
 from tests.wire import Packet
 
 A, B, C, SERVER = "192.0.2.7", "198.51.100.7", "198.51.100.99", "203.0.113.10"
@@ -139,13 +140,13 @@ def test_a_key_makes_one_change_however_often_it_is_sent(nft):
 
 def test_if_match_lets_one_of_several_editors_through(nft):
     def edit(number, **headers):
-        return Client(nft.url, TOKEN)._session.post(f"{nft.url}/policies", json=port(number), headers=headers)
+        return requests.post(f"{nft.url}/policies", json=port(number), headers=ADMIN | headers)
 
     nft.start()
     assert edit(1, **{"If-Match": "*"}).status_code == 412
     tag = edit(1, **{"If-None-Match": "*"}).headers["etag"]
     assert edit(1, **{"If-None-Match": "*"}).status_code == 412
-    assert nft.api._session.get(f"{nft.url}/policies/test").headers["etag"] == tag == '"1"'
+    assert requests.get(f"{nft.url}/policies/test", headers=ADMIN).headers["etag"] == tag == '"1"'
     with ThreadPoolExecutor(6) as pool:
         statuses = sorted(pool.map(lambda n: edit(n, **{"If-Match": tag}).status_code, range(2, 8)))
     assert statuses == [200, *[412] * 5]

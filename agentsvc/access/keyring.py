@@ -57,6 +57,11 @@ class Keyring:
             spent_until = max(time.monotonic(), self._spent_until.get(sender.name, 0))
             self._spent_until[sender.name] = spent_until + requests / sender.limits.rate
 
+    def refund(self, sender: Sender) -> None:
+        """Stop counting a request that changed nothing, so that repeats cannot crowd out news."""
+        if sender.limits and sender.name in self._spent_until:
+            self._spent_until[sender.name] -= 1 / sender.limits.rate
+
     async def create(self, new: NewToken, actor: str) -> tuple[str, Token]:
         secret, token = tokens.mint(new)
         async with self._changing:

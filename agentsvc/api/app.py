@@ -8,22 +8,29 @@ from fastapi import FastAPI
 from pydantic import TypeAdapter
 
 from agentsvc.api import (
+    alerts,
     blocks,
     deployments,
     devices,
     examples,
     gate,
     networks,
+    openc2,
     policies,
     problems,
     tokens,
     watching,
 )
+from agentsvc.feed import Feed
+from agentsvc.integrations.alerts import Alerts
+from agentsvc.integrations.openc2 import Consumer
+from agentsvc.integrations.repeats import Repeats
+from agentsvc.service import Service
 from agentsvc_policies.schema import POLICY_SCHEMA
 
 
 class Api(FastAPI):
-    """Set `state.service` before serving it."""
+    """Call `attach` before serving it."""
 
     def __init__(self) -> None:
         summary = "Turns a security decision into an enforced firewall rule, and reports what it cost."
@@ -36,11 +43,17 @@ class Api(FastAPI):
         )
         problems.install(self)
         self.add_middleware(gate.BodyGate)
-        for module in (policies, blocks, networks, deployments, devices, tokens, watching):
+        for module in (policies, blocks, alerts, networks, deployments, devices, tokens, watching):
             self.include_router(
                 module.router, responses=problems.described(400, 401, 403, 413, 422, 429, 503)
             )
+        self.include_router(openc2.router)
         self.add_api_route("/healthz", health, tags=["service"])
+
+    def attach(self, service: Service) -> None:
+        repeats = Repeats(service)
+        self.state.service, self.state.feed = service, Feed(service)
+        self.state.alerts, self.state.openc2 = Alerts(service, repeats), Consumer(service, repeats)
 
     def openapi(self) -> dict[str, Any]:
         """Add what the routes do not declare through FastAPI."""
@@ -48,6 +61,8 @@ class Api(FastAPI):
         schemas = spec["components"]["schemas"]
         adapters: list[TypeAdapter[Any]] = [
             POLICY_SCHEMA,
+            alerts.OWN,
+            alerts.WEBHOOK,
             networks.NETWORK_SCHEMA,
             TypeAdapter(problems.ProblemDocument),
         ]

@@ -42,10 +42,10 @@ def described(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 def install(app: FastAPI) -> None:
     for kind in (HTTPException, RequestValidationError, InputError, Exception, *_STATUSES):
-        app.add_exception_handler(kind, _respond)
+        app.add_exception_handler(kind, respond)
 
 
-async def _respond(request: Request, error: Exception) -> Response:
+async def respond(request: Request, error: Exception) -> Response:
     response, service = _explain(error), request.app.state.service
     service.monitor.problems.labels(response.status_code).inc()
     if isinstance(error, Forbidden):

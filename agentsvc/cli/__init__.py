@@ -2,7 +2,7 @@
 
 import click
 
-from agentsvc.cli import analysis, bench, changes, device, importing, offline, router, serve, status, tokens
+from agentsvc.cli import analysis, bench, changes, device, follow, importing, offline, router, serve, status, tokens
 from agentsvc.cli.common import Commands
 
 
@@ -31,6 +31,7 @@ for command in (
     changes.block,
     changes.unblock,
     status.status,
+    follow.follow,
     device.device,
     tokens.token,
     offline.compile_policy,

@@ -1,5 +1,6 @@
 """Commands that ask the service for a change."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,7 +21,7 @@ from agentsvc.cli.importing import column_option, read_as_policy
 from agentsvc_drivers.errors import NOT_ASKED
 from agentsvc_policies.errors import InputError, Problem
 
-Json = dict[str, Any]
+Json = Mapping[str, Any]
 
 change_options = together(
     option(
@@ -171,7 +172,7 @@ def unblock(
     _finish(body, body["replies"], as_json, after)
 
 
-def _finish(body: Json, replies: list[Json], as_json: bool, after: list[str] | None = None) -> None:
+def _finish(body: Json, replies: Sequence[Json], as_json: bool, after: list[str] | None = None) -> None:
     if as_json:
         print_json(body)
     else:

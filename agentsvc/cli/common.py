@@ -101,7 +101,7 @@ def connect(url: str, token: str | None, folder: Path) -> "Client":
     if not (token := token or state.find_admin_token(folder)):
         raise ServiceError(f"no token in {folder}: start `agentsvc serve`, or give --state or --token")
     files = click.get_current_context().meta
-    return Client(url, token, ca_cert=files.get("ca_cert"), client_cert=files.get("client_cert"))
+    return Client(url, token, ca_cert=files.get("ca_cert"), client_cert=files.get("client_cert"), retries=2)
 
 
 def service_that_manages(device: str, url: str, token: str | None, folder: Path) -> "Client | None":

@@ -10,7 +10,7 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, create_engine, event, exists, select
+from sqlalchemy import URL, Connection, column, create_engine, event, exists, select, table
 from sqlalchemy.exc import DBAPIError
 
 from agentsvc.errors import StoreError
@@ -101,6 +101,13 @@ class Database:
 
     def unfinished_deployments(self) -> list[DeploymentRow]:
         return [DeploymentRow(*row) for row in self.rows(select(deployments).where(_UNFINISHED))]
+
+    def log_end(self) -> int:
+        """The last number given out, even if its row has been forgotten."""
+        given: Any = (
+            select(column("seq")).select_from(table("sqlite_sequence")).where(column("name") == changes.name)
+        )
+        return next((number for (number,) in self.rows(given)), 0)
 
     def log_after(self, number: int, limit: int) -> list[dict[str, Any]]:
         """Oldest first."""

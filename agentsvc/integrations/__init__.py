@@ -1,0 +1,1 @@
+"""Other systems' messages, each translated into an ordinary policy."""

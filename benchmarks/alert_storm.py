@@ -1,0 +1,109 @@
+"""How long a block takes while the same token repeats an alert for another address 10,000 times.
+
+As root: python benchmarks/alert_storm.py
+"""
+
+import http.client
+import json
+import multiprocessing
+import os
+import secrets
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from itertools import count
+
+from agentsvc.client import Client
+from agentsvc_benchmarks.lab import DEVICES, Lab
+
+REPEATS, LOUD = 10_000, "192.0.2.7"
+_ALERT = {"status": "firing", "labels": {"source_ip": LOUD}, "fingerprint": "f"}
+_EVE = {
+    "event_type": "alert",
+    "src_ip": LOUD,
+    "dest_ip": "10.0.0.1",
+    "proto": "TCP",
+    "alert": {"severity": 1},
+}
+_WEBHOOK, _LINE = json.dumps({"status": "firing", "alerts": [_ALERT]}), json.dumps(_EVE) + "\n"
+STORMS = {  # the path, the body, the connections, and the requests on each
+    "Alertmanager, 1 connection": ("/alerts/alertmanager", _WEBHOOK, 1, REPEATS),
+    "Alertmanager, 8 connections": ("/alerts/alertmanager", _WEBHOOK, 8, REPEATS // 8),
+    "Suricata, 100 a request": ("/alerts/suricata", _LINE * 100, 1, REPEATS // 100),
+}
+
+
+def repeat(url: str, token: str, path: str, body: str, times: int) -> None:
+    connection = http.client.HTTPConnection(url.removeprefix("http://"))
+    for _ in range(times):
+        connection.request("POST", path, body.encode(), {"Authorization": f"Bearer {token}"})
+        with connection.getresponse() as response:
+            assert response.read() and response.status == 200
+
+
+def block_ms(client: Client, addresses: Iterator[str]) -> float:
+    time.sleep(0.02)
+    start = time.perf_counter()
+    [outcome] = client.alert([{"address": next(addresses)}])
+    assert outcome["status"] == "enforced", outcome
+    return (time.perf_counter() - start) * 1000
+
+
+def summary(times: list[float]) -> str:
+    return f"{len(times)} blocks: median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms"
+
+
+def measure(url: str, admin: Client) -> None:
+    token = admin.call("POST", "/tokens", json={"name": "ids", "role": "agent"})["token"]
+    client, addresses = Client(url, token, retries=0), (f"240.0.{n >> 7}.{n % 128 * 2}" for n in count())
+    print("Quiet:", summary([block_ms(client, addresses) for _ in range(110)][10:]))
+    for name, (path, body, connections, times) in STORMS.items():
+        job, start = (url, token, path, body, times), time.perf_counter()
+        senders = [multiprocessing.Process(target=repeat, args=job) for _ in range(connections)]
+        for sender in senders:
+            sender.start()
+        during = []
+        while any(sender.is_alive() for sender in senders):
+            during.append(block_ms(client, addresses))
+        assert not any(sender.exitcode for sender in senders)
+        rate, policy = REPEATS / (time.perf_counter() - start), f"block:ids:{path[8:]}:from:{LOUD}"
+        version = admin.get(f"/policies/{policy}")["version"]
+        print(f"{name}: {rate:,.0f} alerts/s, version {version}; {summary(during)}")
+
+
+def main() -> None:
+    with Lab(DEVICES[:1]) as lab, lab.entered(), tempfile.TemporaryDirectory() as state:
+        inventory, token = json.loads(lab.inventory.read_text()), secrets.token_urlsafe()
+        del inventory["devices"][DEVICES[0].name]["probes"]
+        lab.inventory.write_text(json.dumps(inventory))
+        command = [sys.executable, "-m", "agentsvc", "serve", "--json", "--port", "0", "--state", state]
+        with subprocess.Popen(
+            [*command, "--inventory", str(lab.inventory)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"AGENTSVC_ADMIN_TOKEN": token},
+        ) as service:
+            try:
+                assert service.stdout
+                url = json.loads(service.stdout.readline())["url"]
+                measure(url, Client(url, token))
+                time_command(url, token)
+            finally:
+                service.terminate()
+
+
+def time_command(url: str, token: str) -> None:
+    times = []
+    for number in range(1, 12):
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "agentsvc", "block", f"241.0.0.{2 * number}", "--url", url]
+        subprocess.run(command, env=os.environ | {"AGENTSVC_TOKEN": token}, check=True, capture_output=True)
+        times.append((time.perf_counter() - start) * 1000)
+    print("`agentsvc block`, from start to exit:", summary(times))
+
+
+if __name__ == "__main__":
+    main()
