@@ -2,7 +2,19 @@
 
 import click
 
-from agentsvc.cli import analysis, bench, changes, device, follow, importing, offline, router, serve, status, tokens
+from agentsvc.cli import (
+    analysis,
+    bench,
+    changes,
+    device,
+    follow,
+    importing,
+    offline,
+    router,
+    serve,
+    status,
+    tokens,
+)
 from agentsvc.cli.common import Commands
 
 
