@@ -5,6 +5,7 @@ import click
 from agentsvc.cli import (
     analysis,
     bench,
+    bench_firewall,
     changes,
     device,
     follow,
@@ -52,6 +53,7 @@ for command in (
     analysis.diff,
     analysis.trace,
     bench.bench_deploy,
+    bench_firewall.bench_firewall,
 ):
     main.add_command(command)
 serve.lab.add_command(router.router)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from agentsvc.cli import bench_common
 from agentsvc.cli.bench_table import print_results
 from agentsvc.cli.common import (
     FILE,
@@ -17,14 +18,11 @@ from agentsvc.cli.common import (
     option,
     print_json,
     service_options,
-    service_that_manages,
 )
-from agentsvc.cli.device import find_device
 from agentsvc_policies.errors import at
-from agentsvc_policies.units import parse_bit_rate
 
 if TYPE_CHECKING:
-    from agentsvc.client import Client
+    from agentsvc_benchmarks.results import Row
     from agentsvc_drivers.device import Device
 
 _USUAL = {"cisco_ios": ["telnet", "ssh", "http"]}
@@ -59,6 +57,7 @@ class _Target(NamedTuple):
 @option("--inventory", "path", type=FILE, help="With --device: run on your own device, not on the lab.")
 @option("--device", "name", help="A device in the inventory.")
 @option("--bind", is_flag=True, help="On your own device, let packets meet the list. The lab always does.")
+@option("--out", type=bench_common.FOLDER, help="Also time 1, 10, 100... rules, and write a report here.")
 @service_options
 def bench_deploy(rules: int, path: Path | None, name: str | None, as_json: bool, **options: Any) -> None:
     """Time the deployment of N deny rules, with bytes, CPU and probes.
@@ -72,68 +71,67 @@ def bench_deploy(rules: int, path: Path | None, name: str | None, as_json: bool,
     import asyncio
     from dataclasses import asdict
 
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     from agentsvc_benchmarks import agents, deploy, router_baselines
+    from agentsvc_benchmarks.report import deployment, files
 
-    hosts = deploy.random_hosts(rules, options["seed"])
-    rounds = options["rounds"] or (9 if rules <= 10_000 else 3)
-    bound, rows, remarks = options["bind"] or not name, list[dict[str, Any]](), list[str]()
-    console, columns = Console(stderr=True), (*Progress.get_default_columns()[:2], MofNCompleteColumn())
-    bar = Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2
+    if out := options["out"]:
+        bench_common.need_extra()
+        out.mkdir(parents=True, exist_ok=True)
+    hosts, sizes = (
+        deploy.random_hosts(rules, options["seed"]),
+        deployment.sizes_up_to(rules) if out else [rules],
     )
+    rounds = options["rounds"] or (9 if rules <= 10_000 else 3)
+    bound, measured, remarks = options["bind"] or not name, list["Row"](), list[str]()
+    bar, setup = bench_common.Bar(), {"Rules": f"up to {rules:,}, each denying one IPv4 host, then a permit"}
+    setup |= {"Links": options["link"] or "not shaped", "Rounds": f"{rounds}, with no background traffic"}
 
     def run(agent: agents.Agent, target: _Target) -> None:
-        bar.update(
-            task, description=f"{agent.name} on {target.device.platform} over {target.device.transport}"
-        )
-        row = asyncio.run(deploy.measure(agent, target.device, hosts, partial(bar.advance, task)))
-        rows.append(asdict(row) | {"emulated": target.emulated})
+        bar.show(f"{agent.name} on {target.device.platform} over {target.device.transport}")
+        for size in sizes:
+            device = target.device if size == rules else target.device.model_copy(update={"probes": None})
+            measured.append(asyncio.run(deploy.measure(agent, device, hosts[:size], partial(bar.advance, 1))))
+            measured[-1].emulated = target.emulated
 
-    with bar, ExitStack() as stack:
-        task = bar.add_task("setting up", total=None)
+    complete = False
+    with bench_common.interruptible(), bar, ExitStack() as stack:
+        if out:
+            stack.callback(lambda: files.write_all(deployment.build(measured, setup, remarks, complete), out))
         targets = [_own_device(path, name, options)] if name else stack.enter_context(_lab(options, remarks))
         others = [
             agents.baseline(target.device, bound) if options["baselines"] else None for target in targets
         ]
-        bar.update(task, total=rounds * len(targets) + sum(map(bool, others)))
+        bar.begin(len(sizes) * (rounds * len(targets) + sum(map(bool, others))))
         for target, other in zip(targets, others, strict=True):
             with target.place():
-                running = (
-                    service_that_manages(name, options["url"], options["token"], options["folder"])
-                    if name and bound
-                    else None
-                )
-                own = _own_service(target.name, target.device, bound, options["folder"])
+                if out:
+                    setup[target.name + " (emulated)" * target.emulated] = deploy.software_of(target.device)
+                running = bench_common.running_service(name, options) if name and bound else None
+                own = bench_common.own_service(target.name, target.device, bound, options["folder"])
                 with nullcontext(running) if running else own as client:
                     run(agents.Agentsvc(client, target.name, rounds, shared=bool(running)), target)
                 if other:
                     run(other, target)
-    if not bound:
-        remarks.append("The list was loaded but not bound, so the probes did not meet it; see --bind.")
+        if not bound:
+            remarks.append("The list was loaded but not bound, so the probes did not meet it; see --bind.")
+        complete = True
+    rows = [asdict(row) for row in measured if row.rules == rules]
     published = router_baselines.PUBLISHED if options["baselines"] else []
     if as_json:
         print_json({"results": rows, "published": published, "remarks": remarks})
     else:
         print_results(rows, published, router_baselines.PUBLISHED_SETUP, remarks)
-    if not all(row["verified"] for row in rows):
+    if out:
+        click.echo(f"The report is {out / 'report.html'}", err=True)
+    if not (complete and all(row.verified for row in measured)):
         raise SystemExit(1)
 
 
 def _own_device(path: Path | None, name: str, options: dict[str, Any]) -> _Target:
-    if not path:
-        raise click.UsageError("--device needs --inventory")
     for lab_only in ("platform", "transport", "link"):
         if options[lab_only]:
             raise click.UsageError(f"--{lab_only} is for the lab, and cannot go with --device")
-    device = find_device(path, name)
-    if device.transport == "napalm":
-        raise BadInput(
-            "napalm saves every change, and a benchmark must not; give the device another transport"
-        )
-    return _Target(name, device.model_copy(update={"save": False}))
+    return _Target(name, bench_common.own_device(path, name))
 
 
 @contextmanager
@@ -144,10 +142,7 @@ def _lab(options: dict[str, Any], remarks: list[str]) -> Iterator[list[_Target]]
 
     if given("path", environment=False):
         raise click.UsageError("--inventory needs --device")
-    with at("--link"):
-        bits = parse_bit_rate(options["link"]) if options["link"] else None
-        if bits is not None and not 10**6 <= bits <= 10**10:
-            raise ValueError("must be from 1M to 10G")
+    bits = bench_common.link_bits(options["link"])
     with at("--platform"):
         chosen = (
             {options["platform"]: platform_named(options["platform"])} if options["platform"] else PLATFORMS
@@ -177,24 +172,3 @@ def _lab(options: dict[str, Any], remarks: list[str]) -> Iterator[list[_Target]]
             for device in lab.devices
             for transport in transports[device.platform]
         ]
-
-
-@contextmanager
-def _own_service(name: str, device: "Device", bound: bool, folder: Path) -> Iterator["Client"]:
-    """A service of the benchmark's own, with its store on the disk that a real one would use."""
-    import secrets
-
-    from agentsvc import state
-    from agentsvc.client import Client
-    from agentsvc.server import Server
-    from agentsvc_benchmarks.deploy import SCRATCH_NAME, scratch_list
-    from agentsvc_drivers.driver import Scope
-    from agentsvc_drivers.inventory import Inventory
-
-    scope, token = Scope(SCRATCH_NAME, bound), secrets.token_urlsafe()
-    with scratch_list(device, scope), state.scratch_database(folder) as database:
-        server = Server(
-            Inventory(devices={name: device.model_copy(update={"probes": None})}), database, token, scope
-        )
-        with server.in_background() as url:
-            yield Client(url, token)

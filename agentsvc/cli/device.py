@@ -127,7 +127,7 @@ def resume(name: str, url: str, token: str | None, folder: Path, as_json: bool) 
 @device.command()
 @click.argument("name")
 @option("--inventory", "path", type=click.Path(path_type=Path), default="inventory.yaml", show_default=True)
-@click.option("--bench", is_flag=True, help="Remove instead what a killed `bench-deploy` left behind.")
+@click.option("--bench", is_flag=True, help="Remove instead what a killed benchmark left behind.")
 @service_options
 def release(
     name: str, path: Path, bench: bool, url: str, token: str | None, folder: Path, as_json: bool

@@ -35,6 +35,20 @@ def random_hosts(count: int, seed: int) -> list[str]:
     return addresses.texts(4, (0xF0000000 + 2 * number for number in numbers))
 
 
+def software_of(device: Device) -> str:
+    """As the device names it. Changes nothing."""
+
+    async def ask() -> str:
+        driver = PLATFORMS[device.platform].driver(device, Scope())
+        try:
+            await driver.connect()
+            return f"{device.platform}, {(await driver.facts()).software}"
+        finally:
+            await driver.close()
+
+    return asyncio.run(ask())
+
+
 @contextmanager
 def scratch_list(device: Device, scope: Scope) -> Iterator[None]:
     """Show that the scope's name is unused on the device, and remove all that bears it afterwards."""

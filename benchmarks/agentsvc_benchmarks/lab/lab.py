@@ -171,7 +171,7 @@ class Lab:
                 self.sandbox.run(device.name, f"setsid '{python}' -I {_HOME}/inetd.py '{telnetd}' {quietly}")
         deadline = time.monotonic() + 10
         with self.entered("inside"):
-            while not (_is_listening(80) and _is_listening(5201)):
+            while not (is_listening(80) and is_listening(5201)):
                 if time.monotonic() > deadline:
                     raise LabError("the lab's web and iperf3 servers did not start")
                 time.sleep(0.01)
@@ -199,7 +199,8 @@ class Lab:
         }
 
 
-def _is_listening(port: int) -> bool:
+def is_listening(port: int) -> bool:
     """Without connecting, which iperf3 would take for the start of a test."""
-    rows = Path("/proc/thread-self/net/tcp6").read_text().splitlines()
+    tables = (Path("/proc/thread-self/net", name).read_text() for name in ("tcp", "tcp6"))
+    rows = "".join(tables).splitlines()
     return any(row.split()[1].endswith(f":{port:04X}") and row.split()[3] == "0A" for row in rows)

@@ -75,6 +75,10 @@ def _link(one: tuple[str, str], other: tuple[str, str], bits: int | None) -> Ite
     yield f"ip link add name {one[1]} netns {one[0]} type veth peer name {other[1]} netns {other[0]}"
     for node, port in (one, other):
         yield f"ip -n {node} link set dev {port} up"
-        if bits:  # a bucket of 2 ms, so that a short push cannot slip through unshaped
-            shape = f"rate {bits}bit burst {max(3200, bits // 4000)} latency 50ms"
-            yield f"tc -n {node} qdisc add dev {port} root tbf {shape}"
+        if bits:
+            yield f"tc -n {node} qdisc add dev {port} root {shaper(bits)}"
+
+
+def shaper(bits: int) -> str:
+    """With a bucket of 2 ms, so that a short push cannot slip through unshaped."""
+    return f"tbf rate {bits}bit burst {max(3200, bits // 4000)} latency 50ms"

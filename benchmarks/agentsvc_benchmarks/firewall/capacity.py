@@ -1,0 +1,224 @@
+"""A packet filter against an application firewall, on the web server itself. After Wang and others."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+
+from agentsvc_benchmarks.firewall import servers, tools
+from agentsvc_benchmarks.firewall.knee import KNEE, Search
+from agentsvc_benchmarks.firewall.lab_rig import LabRig
+from agentsvc_benchmarks.firewall.runner import BASELINE, Arm, Options, Plan, Task, is_one_of, verdict
+from agentsvc_benchmarks.report.model import GENERATOR, Figure, Holds, Points, Reading, Report, Sweep, number
+
+TITLE = "Packet filter against application firewall"
+STUDY = "Wang and others: Apache behind 6,700 iptables rules, and behind ModSecurity"
+PLATFORM = "linux_iptables"
+
+_LINEAR, _COMPILED, _MODSECURITY = "linear list", "agentsvc", "ModSecurity"
+_SMALL_BYTES, _SIZE_RATE = 16, 200
+_FOLLOWING = 0.95  # of the request rate
+_SLOW_MS = 100
+_MOST_CONNECTIONS = 1000  # httperf uses select()
+_BUSY_PERCENT = 80
+_ATTACKS = {
+    "an SQL injection": "id=1%27%20OR%20%271%27=%271",
+    "a script": "q=%3Cscript%3Ealert(1)%3C/script%3E",
+}
+_COSTS = (
+    Figure("user", "User CPU", "%", resolution=5, chart=None),
+    Figure("kernel", "Kernel CPU", "%", resolution=5, chart=None),
+    Figure("memory_mb", "Apache's memory", "MB", relative_resolution=0.05, chart=None),
+)
+_TRIAL = (
+    Figure("replies", "Reply rate", "replies/s", chart="log"),
+    Figure("response_ms", "Response time", "ms", resolution=0.1),
+    Figure("loss", "Requests not answered", "%", chart=None),
+    *_COSTS,
+)
+
+
+class _Client:
+    """httperf's trials. Each reading has a `limit` if the server did not keep up."""
+
+    def __init__(self, rig: LabRig, seconds: float) -> None:
+        self._rig, self._seconds = rig, seconds
+        self.server = rig.address("outside", 1)
+        self._to = f"--server {self.server} --port {servers.WEB_PORT} --server-name {servers.SERVER_NAME}"
+        self.page = servers.publish(rig, _SMALL_BYTES)
+
+    def at_rate(self, rate: float, size: float = _SMALL_BYTES) -> Reading:
+        count = max(10, round(rate * self._seconds))
+        options = f"--uri {servers.publish(self._rig, int(size))} --rate {rate} --num-conns {count}"
+        replies, reading = self._trial(options, count / rate + 0.1)
+        reading.values["loss"] = 100 * (1 - replies.good / count)
+        return self._judged(reading, reading.values["replies"] >= _FOLLOWING * rate)
+
+    def with_connections(self, load: float) -> Reading:
+        """Each connection stays open, and asks again as soon as it has its reply."""
+        options = f"--uri {self.page} --rate 50000 --num-conns {round(load)} --num-calls 1000000"
+        replies, reading = self._trial(options, max(self._seconds, 3 * _SLOW_MS / 1000))
+        reading.values["loss"] = 100 * replies.errors / max(replies.good + replies.errors, 1)
+        # By Little's law: httperf's own mean leaves out the requests that are still waiting.
+        waited_ms = 1000 * round(load) / reading.values["replies"] if replies.good else float("inf")
+        return self._judged(reading, not replies.errors and waited_ms < _SLOW_MS)
+
+    def status(self, query: str = "") -> int | None:
+        url = f"http://{self.server}:{servers.WEB_PORT}{self.page}?{query}"
+        return tools.http_status(self._rig.outside, url, servers.SERVER_NAME)
+
+    def _trial(self, options: str, seconds: float) -> tuple[tools.Replies, Reading]:
+        with self._rig.metered() as load:
+            replies = tools.httperf(self._rig.outside, f"{self._to} {options}", seconds)
+        values = {"user": load["user"], "kernel": load["kernel"], "memory_mb": self._rig.memory_of("apache2")}
+        reading = Reading(values | {"replies": replies.good / replies.seconds})
+        if replies.good:
+            reading.values["response_ms"] = replies.response_ms
+        else:
+            reading.failures["response_ms"] = "no reply came"
+        self._rig.await_idle()
+        return replies, reading
+
+    def _judged(self, reading: Reading, kept_up: bool) -> Reading:
+        if not kept_up:
+            reading.limit = bottleneck(reading.values["user"], reading.values["kernel"], _free_memory_share())
+        return reading
+
+
+def bottleneck(user: float, kernel: float, free_memory_share: float) -> str:
+    """httperf always spins at 100%, so it is to blame whenever the server has time and memory to spare."""
+    if free_memory_share < 0.05:
+        return "memory"
+    if user + kernel < _BUSY_PERCENT:
+        return GENERATOR
+    return "user CPU" if user > kernel else "kernel CPU"
+
+
+def plan(rig: LabRig, report: Report, options: Options) -> Plan:
+    rig.need("httperf", "apache2", "wget")
+    rules, seconds = options.rules or 6700, options.seconds or options.pick(0.4, 0.3)
+    client = _Client(rig, seconds)
+    report.setup |= {
+        "ModSecurity": servers.need_modsecurity(rig),
+        "Rules": f"{rules:,}, each denying one host that sends no load",
+        "Server": "Apache's event module with 64 threads and no logs, on the firewall's node and core",
+        "Trials": f"{seconds:g} s, where RFC 9411 recommends 300 s",
+    }
+
+    @contextmanager
+    def serving(arm: Arm, server: Callable[..., AbstractContextManager[None]]) -> Iterator[None]:
+        with arm.applied(), server(rig, rig.firewall):
+            report.check(f"An ordinary request gets 200 ({arm.name})", client.status() == 200)
+            for attack, query in _ATTACKS.items() if arm.name in (BASELINE.name, _MODSECURITY) else ():
+                wanted = 403 if arm.name == _MODSECURITY else 200
+                report.check(
+                    f"A request with {attack} gets {wanted} ({arm.name})", client.status(query) == wanted
+                )
+            yield
+
+    lists = (rig.list_arm(n, rules, linear=n == _LINEAR, target=client.server) for n in (_LINEAR, _COMPILED))
+    arms = [Arm(arm.name, partial(serving, arm, servers.web)) for arm in (BASELINE, *lists)]
+    arms.append(
+        Arm(_MODSECURITY, partial(serving, BASELINE._replace(name=_MODSECURITY), servers.modsecurity))
+    )
+
+    def task(
+        name: str,
+        knee: tuple[str, str],
+        trial: Callable[[float], Reading],
+        span: tuple[float, float],
+        step: float,
+        how: str,
+    ) -> Task:
+        step = options.pick(step, 2.5 * step)
+        figures = (Figure(KNEE, *knee, relative_resolution=1.5 * step), *_TRIAL[1:2], *_COSTS)
+        trials = Sweep(
+            f"{name}-trials",
+            f"The trials of the search over {name}",
+            f"{knee[0]} ({knee[1]})",
+            _TRIAL,
+            "",
+            None,
+        )
+        how += f" Found by bisection, to within {step:.0%}. The brackets name what gave out just above it."
+        sweep = Sweep(name, f"The knee over {name}", "", figures, how)
+        return Task(sweep, [KNEE], Search(report, trials, trial, span, step), 3.5 * (seconds + 0.1), arms)
+
+    following = f"at which replies keep up with {_FOLLOWING:.0%} of the requests, each on a new connection"
+    tasks = [
+        task(
+            "rate",
+            ("Request rate", "requests/s"),
+            client.at_rate,
+            (100, 100_000),
+            0.05,
+            f"The highest rate {following}. The page has {_SMALL_BYTES} bytes.",
+        ),
+        task(
+            "size",
+            ("Page size", "bytes"),
+            partial(client.at_rate, _SIZE_RATE),
+            (512, 32e6),
+            0.12,
+            f"The largest page {following}, at {_SIZE_RATE} a second.",
+        ),
+        task(
+            "connections",
+            ("Open at once", "connections"),
+            client.with_connections,
+            (4, _MOST_CONNECTIONS),
+            0.1,
+            f"The most connections, each asking without a pause, that get no error and wait under {_SLOW_MS} ms for a reply. httperf can hold {_MOST_CONNECTIONS:,}.",
+        ),
+    ]
+    return Plan(
+        tasks,
+        options.pick(5, 3),
+        [partial(_knees, report, each.sweep.name) for each in tasks],
+        {
+            "iptables carries about as much as ModSecurity, and a little more: 2,025 against 1,925 requests/s.": _rates,
+            "iptables is bound by CPU, and ModSecurity by CPU and memory.": _bounds,
+            "At 200 requests/s ModSecurity collapses past about 1,500 bytes; iptables sags only past 4,096.": _sizes,
+        },
+    )
+
+
+def _knees(report: Report, sweep: str, points: Points) -> str:
+    knees = {name: points.at(sweep, name, KNEE, KNEE) for name in report.series}
+    report.answers |= {f"bottleneck over {sweep}, {name}": point.limit for name, point in knees.items()}
+    each = (
+        f"{name}: {point} ({point.limit}{', within the noise of no rules' * (point.against_baseline == 'within noise')})"
+        for name, point in knees.items()
+    )
+    return f"The knee over {sweep}, with {'; '.join(each)}."
+
+
+def _rates(points: Points) -> tuple[str, Holds]:
+    listed, inspected = (points.at("rate", name, KNEE, KNEE) for name in (_LINEAR, _MODSECURITY))
+    ratio = listed.mean / inspected.mean
+    text = f"The linear list carries {listed} and ModSecurity {inspected}: a ratio of {ratio:.1f}, not 1.05."
+    return text, verdict(is_one_of(listed.against(inspected), "higher"), 0.8 < ratio < 1.25)
+
+
+def _bounds(points: Points) -> tuple[str, Holds]:
+    listed, inspected = (points.at("rate", name, KNEE, KNEE) for name in (_LINEAR, _MODSECURITY))
+    small, large = (points.at("rate", name, KNEE, "memory_mb").mean for name in (_LINEAR, _MODSECURITY))
+    text = (
+        f"The list's limit is {listed.limit}, and ModSecurity's {inspected.limit}. Apache takes"
+        f" {number(large)} MB with ModSecurity, and {number(small)} MB without."
+    )
+    return text, verdict(
+        "CPU" in str(listed.limit), "CPU" in str(inspected.limit), inspected.limit == "memory"
+    )
+
+
+def _sizes(points: Points) -> tuple[str, Holds]:
+    listed, inspected = (points.at("size", name, KNEE, KNEE) for name in (_LINEAR, _MODSECURITY))
+    text = f"ModSecurity keeps up to {inspected}, and the linear list to {listed}. The order is what is compared."
+    return text, verdict(is_one_of(inspected.against(listed), "lower"))
+
+
+def _free_memory_share() -> float:
+    sizes = dict(re.findall(r"(\w+): +(\d+)", Path("/proc/meminfo").read_text()))
+    return int(sizes["MemAvailable"]) / int(sizes["MemTotal"])

@@ -1,0 +1,72 @@
+"""The hosts that send the load: nodes of the lab, or the inventory's probe host."""
+
+import asyncio
+import base64
+import gzip
+import shlex
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from agentsvc_benchmarks.lab.sandbox import PATH, Sandbox
+from agentsvc_drivers.device import Login
+from agentsvc_drivers.errors import Unusable, one_line
+from agentsvc_drivers.shell import Shell
+
+
+class Host(ABC):
+    folder: str  # for scratch files
+    as_root = ""  # what to put before a command that needs raw sockets
+
+    @abstractmethod
+    def _bash(self, script: str, seconds: float) -> str: ...
+
+    def run(self, script: str, seconds: float = 10) -> str:
+        """All that a bash script prints. Each tool in it has its own time limit; `seconds` is their sum."""
+        return self._bash(f"{{ {script}\n}} </dev/null 2>&1", seconds)
+
+    def put(self, name: str, data: bytes) -> str:
+        path = shlex.quote(f"{self.folder}/{name}")
+        text = base64.encodebytes(gzip.compress(data, 6)).decode()
+        if said := self.run(f"base64 -d <<'END.' | gzip -d >{path}\n{text}END."):
+            raise Unusable(f"cannot write {path} on the probe host: {one_line(said)}")
+        return path
+
+
+class Node(Host):
+    folder = "/run/lab/bench"
+
+    def __init__(self, sandbox: Sandbox, name: str) -> None:
+        self._sandbox, self.name = sandbox, name
+
+    def _bash(self, script: str, seconds: float) -> str:
+        clean = ["env", "-i", "LC_ALL=C", f"PATH={PATH}"]  # with no proxy or other setting of the user's
+        command = self._sandbox.command(self.name, [*clean, "timeout", f"{seconds + 30}", "bash"])
+        done = subprocess.run(
+            command, input=script, capture_output=True, text=True, errors="replace", start_new_session=True
+        )
+        return done.stdout + done.stderr
+
+
+class ProbeHost(Host):
+    def __init__(self, loop: asyncio.Runner, shell: Shell) -> None:
+        self._loop, self._shell = loop, shell
+        scratch = """d=$(mktemp -d) && trap 'rm -rf "$d"' EXIT && trap exit HUP PIPE TERM && echo "$d" """
+        status, output = loop.run(shell.run(scratch))
+        if status:
+            raise Unusable(f"cannot make a folder on the probe host: {one_line(output)}")
+        self.folder = output.strip()
+        self.as_root = "" if self.run("id -u").strip() == "0" else "sudo -n "
+
+    @classmethod
+    @contextmanager
+    def open(cls, loop: asyncio.Runner, login: Login | None) -> Iterator["ProbeHost"]:
+        shell = loop.run(Shell.open(login))
+        try:
+            yield cls(loop, shell)
+        finally:
+            loop.run(shell.close())
+
+    def _bash(self, script: str, seconds: float) -> str:
+        return self._loop.run(self._shell.run("bash", [script], patience=seconds)).output

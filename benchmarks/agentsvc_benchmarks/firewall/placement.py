@@ -1,0 +1,264 @@
+"""Does it matter on which port the rules sit? After Saliou, Buchanan, Graves and Munoz (2006)."""
+
+from collections.abc import Callable
+from functools import partial
+
+from agentsvc_benchmarks.firewall import capture, tools
+from agentsvc_benchmarks.firewall.knee import KNEE, Search
+from agentsvc_benchmarks.firewall.lab_rig import LabRig
+from agentsvc_benchmarks.firewall.rig import Rig
+from agentsvc_benchmarks.firewall.runner import BASELINE, Options, Plan, Task, is_one_of, verdict
+from agentsvc_benchmarks.report.model import (
+    GENERATOR,
+    NO_RULES,
+    Figure,
+    Holds,
+    Key,
+    NotMeasured,
+    Points,
+    Reading,
+    Report,
+    Sweep,
+    number,
+)
+from agentsvc_drivers.errors import Unusable, one_line
+from agentsvc_drivers.probes import ProbeFailed
+
+TITLE = "Where the rules should sit"
+STUDY = "Saliou, Buchanan, Graves and Munoz (2006): 65,000 rules on a Cisco 2600"
+PLATFORM = "linux_nftables"
+
+_PLACES = ("ingress", "egress")
+_QUEUEING_MS = 5  # this far above the idle round trip, packets are waiting
+_LEAD_SECONDS = 0.05  # for the load to build up
+_STEP = 0.08
+_LATENCY = (
+    Figure("latency_ms", "Round trip", "ms", resolution=1, relative_resolution=0.1, chart="log"),
+    Figure("cpu", "Firewall's CPU", "%", resolution=5),
+    Figure("loss", "Probes lost", "%", resolution=5, chart=None),
+    Figure("load_mbps", "Load sent", "Mbit/s", relative_resolution=0.05, chart=None),
+)
+_THROUGHPUT = Figure("mbps", "Throughput", "Mbit/s", relative_resolution=0.1)
+_KNEE = Figure(KNEE, "Background load", "Mbit/s", relative_resolution=1.5 * _STEP)
+
+
+class _Load:
+    """Probes through the firewall, while a capture is replayed through it."""
+
+    def __init__(self, rig: Rig, packets: list[capture.Packet], seconds: float) -> None:
+        self._rig, self._host, self._seconds = rig, rig.outside, seconds
+        if said := self._host.run(f"{self._host.as_root}true"):
+            raise Unusable(f"hping3 and tcpreplay need root or sudo on the probe host: {one_line(said)}")
+        self._route = capture.route(self._host, rig.target)
+        self._path = self._host.put("load.pcap", capture.rewritten(packets, self._route))
+        port = rig.probes.latency and rig.probes.latency.port
+        self._hping = tools.hping3(self._host, rig.target, port, seconds)
+        self._idle_ms = tools.round_trips(self._host.run(self._hping, seconds))[0]
+
+    def latency(self, link: int, mbps: float | None) -> Reading:
+        """With None, the load is as it was recorded."""
+        output, reading = self._during(link, mbps, self._hping, self._seconds)
+        try:
+            reading.values["latency_ms"], reading.values["loss"] = tools.round_trips(output)
+        except ProbeFailed as error:
+            reading.failures = dict.fromkeys(("latency_ms", "loss"), str(error))
+        if not self._is_queueing(reading) and reading.values["load_mbps"] < 0.9 * (mbps or 0):
+            reading.limit = GENERATOR  # a full firewall also holds the sender back, but then probes wait
+        return reading
+
+    def step(self, link: int, mbps: float) -> Reading:
+        reading = self.latency(link, mbps)
+        if self._is_queueing(reading):
+            reading.limit = "firewall's CPU" if reading.values.get("cpu", 0) > 75 else "queueing"
+        return reading
+
+    def throughput(self, link: int, mbps: float | None) -> Reading:
+        seconds = max(1, round(self._seconds))
+        output, reading = self._during(link, mbps, tools.iperf3(self._rig.pairs[0], seconds), seconds + 0.1)
+        moved = tools.transfer(output)
+        return Reading(
+            reading.values | {"mbps": moved.mbps}, limit=GENERATOR if moved.busiest_end > 90 else None
+        )
+
+    def _is_queueing(self, reading: Reading) -> bool:
+        waited = reading.values.get("latency_ms", float("inf")) - self._idle_ms
+        return waited > _QUEUEING_MS or reading.values["loss"] > 10
+
+    def _during(self, link: int, mbps: float | None, probe: str, seconds: float) -> tuple[str, Reading]:
+        if isinstance(self._rig, LabRig):
+            self._rig.shape(link)
+        replay = tools.tcpreplay(self._host, self._route.interface, self._path, mbps, _LEAD_SECONDS + seconds)
+        commands = [probe] if mbps == 0 else [f"sleep {_LEAD_SECONDS}; {probe}", replay]
+        with self._rig.metered() as load:
+            output, *replayed = tools.together(self._host, commands, seconds)
+        values = {"load_mbps": tools.replayed_mbps(replayed[0]) if replayed else 0}
+        if replayed:  # the answer comes when the queues are empty
+            self._host.run(f"ping -n -c 1 -W 1 {self._rig.target}")
+        return output, Reading(values | {key: load[key] for key in load.keys() & {"cpu"}})
+
+
+def plan(rig: Rig, report: Report, options: Options) -> Plan:
+    rig.need("hping3", "tcpreplay", *["iperf3"] * bool(rig.pairs))
+    background = options.capture or capture.generated()
+    seconds = options.seconds or (0.2 if isinstance(rig, LabRig) else 1)
+    load, links = _Load(rig, background.packets, seconds), _links(rig, options)
+    rules = options.rules or rig.most_rules(65_000)
+    forms = ("linear", "agentsvc") if rig.is_linux else ("agentsvc",)
+    arms = [BASELINE]
+    arms += (
+        rig.list_arm(f"{form}, {place}", rules, linear=form == "linear", placement=place)
+        for form in forms
+        for place in _PLACES
+    )
+    report.setup |= {
+        "Rules": f"{rules:,}, each denying one host that sends no load. Every packet of a trial meets them",
+        "Links": " and ".join(map(_speed, links)) + (", shaped with tbf" if isinstance(rig, LabRig) else ""),
+        "Background load": str(background),
+        "Trials": f"{seconds:g} s for latency, where RFC 9411 recommends 300 s",
+    }
+
+    def at_share(measure: Callable[[int, float | None], Reading], link: int, _: str, share: str) -> Reading:
+        return measure(link, None if share == "recorded" else link / 1e8 * float(share.rstrip("%")))
+
+    search = Search(
+        report,
+        Sweep("knee-trials", "The trials of the search", "Background load (Mbit/s)", _LATENCY, "", None),
+        partial(load.step, links[-1]),
+        (links[-1] / 1e8, links[-1] * 0.9 / 1e6),
+        _STEP,
+    )
+    how = f"The highest load, up to 90% of the link, that adds under {_QUEUEING_MS} ms and loses under 10% of probes."
+    knee = Sweep(KNEE, f"The knee at {_speed(links[-1])}", "", (_KNEE,), how)
+    tasks = [Task(knee, [KNEE], search, 3 * (seconds + 0.1), arms)]
+    shares = options.pick(("0%", "recorded", "10%", "25%", "50%", "75%"), ("0%", "recorded", "50%"))
+    for link in links:
+        how = "The median of hping3's round trips while tcpreplay sends the load. hping3 itself adds up to 1 ms."
+        sweep = Sweep(_latency(link), f"Latency at {_speed(link)}", "Background load", _LATENCY, how)
+        tasks.append(Task(sweep, shares, partial(at_share, load.latency, link), seconds + 0.1, arms))
+    for link in links if rig.pairs else ():
+        title, how = f"Throughput at {_speed(link)}", "One iperf3 stream, in the direction of the load."
+        sweep = Sweep(
+            f"throughput-{link // 10**6}M", title, "Background load", (_THROUGHPUT, _LATENCY[1]), how
+        )
+        measure = partial(at_share, load.throughput, link)
+        tasks.append(
+            Task(sweep, options.pick(("0%", "25%"), ("25%",)), measure, max(seconds, 1) + 0.1, arms, 3)
+        )
+    if not rig.pairs:
+        report.remarks.append("Throughput was not measured: the inventory has no probes.throughput.")
+    listed = forms[0]  # a router keeps agentsvc's rules as a linear list
+    return Plan(
+        tasks,
+        options.pick(5, 3),
+        [partial(_recommend, report), partial(_knees, forms)],
+        {
+            "At 10 Mbit/s, latency rose above 25% load with the rules incoming, and above 50% outgoing.": partial(
+                _at_ten, listed
+            ),
+            "At 100 Mbit/s, incoming rules made latency soar above 10% load, and the network unusable above"
+            " 25%.": partial(_incoming_soars, listed),
+            "At 100 Mbit/s, outgoing rules held.": partial(_outgoing_holds, listed),
+        },
+    )
+
+
+def better_placement(points: Points, form: str) -> tuple[str | None, str]:
+    """One wins if it is better in a quarter of the comparisons, and worse in none. Also gives the score."""
+    wins, compared = dict.fromkeys(_PLACES, 0), 0
+    for key, ingress in points.items():
+        if key.series != f"{form}, ingress" or key.figure not in ("latency_ms", "mbps", KNEE):
+            continue
+        if key.sweep != "knee-trials" and (egress := points.get(key._replace(series=f"{form}, egress"))):
+            if ingress.estimate and egress.estimate:
+                good = "lower" if key.figure == "latency_ms" else "higher"
+                outcome = ingress.against(egress)
+                compared += outcome is not None
+                if outcome in ("higher", "lower"):
+                    wins["ingress" if outcome == good else "egress"] += 1
+            elif ingress.estimate or egress.estimate:
+                compared += 1
+                wins["ingress" if ingress.estimate else "egress"] += 1
+    if not compared:
+        return None, "one run of each cannot tell; use more repetitions"
+    best = max(_PLACES, key=wins.__getitem__)
+    score = (
+        f"beyond the noise, ingress is better in {wins['ingress']} of {compared} comparisons and egress in"
+        f" {wins['egress']}"
+    )
+    return best if wins[best] >= compared / 4 and not min(wins.values()) else "either", score
+
+
+def _recommend(report: Report, points: Points) -> str:
+    for place in _PLACES:
+        if not any(point.estimate for key, point in points.items() if key.series == f"agentsvc, {place}"):
+            raise NotMeasured(f"no trial succeeded with {place}")
+    best, score = better_placement(points, "agentsvc")
+    report.answers["placement"] = best
+    if best == "either":
+        return f"Placement makes no difference to agentsvc's rules here: {score}. Keep the default, ingress."
+    return (
+        f"Set placement: {best}. With agentsvc's rules, {score}." if best else f"No recommendation: {score}."
+    )
+
+
+def _knees(forms: tuple[str, ...], points: Points) -> str:
+    knees = {
+        name: points.at(KNEE, name, KNEE, KNEE)
+        for name in (NO_RULES, *(f"{f}, {p}" for f in forms for p in _PLACES))
+    }
+    carried = "; ".join(f"{name}: {point if point.estimate else 'failed'}" for name, point in knees.items())
+    linear = f" For the linear list, {better_placement(points, 'linear')[1]}." if "linear" in forms else ""
+    return f"Background load carried without queueing. {carried[0].upper()}{carried[1:]}.{linear}"
+
+
+def _rises(points: Points, link: int, series: str) -> tuple[int | None, str]:
+    """The first of the study's loads at which packets wait, with the rules but not without them."""
+    points.at(_latency(link), series, "0%", "latency_ms")
+    for share in (10, 25, 50, 75):
+        if point := points.get(Key(_latency(link), series, f"{share}%", "latency_ms")):
+            baseline = points.at(_latency(link), NO_RULES, f"{share}%", "latency_ms")
+            if not point.estimate or point.mean > baseline.mean + _QUEUEING_MS:
+                reached = point if point.estimate else "no answer"
+                return share, f"rises at {share}% load, to {reached} against {baseline} with no rules"
+    return None, f"stays within {_QUEUEING_MS} ms of the baseline at every load"
+
+
+def _at_ten(form: str, points: Points) -> tuple[str, Holds]:
+    (incoming, one), (outgoing, other) = (_rises(points, 10**7, f"{form}, {place}") for place in _PLACES)
+    parts = incoming is not None, incoming is not None and (outgoing or 100) > incoming
+    return f"Incoming, latency {one}. Outgoing, it {other}.", verdict(*parts)
+
+
+def _incoming_soars(form: str, points: Points) -> tuple[str, Holds]:
+    share, text = _rises(points, 10**8, f"{form}, ingress")
+    loaded, bare = (
+        points.at("throughput-100M", name, "25%", "mbps") for name in (f"{form}, ingress", NO_RULES)
+    )
+    starved = is_one_of(loaded.against(bare), "lower") if loaded.estimate else True
+    left = loaded if loaded.estimate else "nothing"
+    return f"Latency {text}. At 25% load a TCP stream gets {left}, against {bare}.", verdict(
+        bool(share), starved
+    )
+
+
+def _outgoing_holds(form: str, points: Points) -> tuple[str, Holds]:
+    share, text = _rises(points, 10**8, f"{form}, egress")
+    return f"Latency {text}.", verdict(share is None)
+
+
+def _links(rig: Rig, options: Options) -> list[int]:
+    """On a user's device, loads are shares of what one stream gets with no rules, and of 1 Gbit/s at most."""
+    if options.link_bits:
+        return [options.link_bits]
+    if isinstance(rig, LabRig):
+        return options.pick([10**7, 10**8], [10**8])
+    mbps = tools.transfer(rig.outside.run(tools.iperf3(rig.pairs[0], 1))).mbps
+    return [min(max(round(mbps), 1), 1000) * 10**6]
+
+
+def _latency(link: int) -> str:
+    return f"latency-{link // 10**6}M"
+
+
+def _speed(link: int) -> str:
+    return f"{number(link / 1e6)} Mbit/s"

@@ -1,0 +1,1 @@
+"""What a benchmark measured, and the files that show it."""
