@@ -8,6 +8,13 @@ PATH=$PATH:$unpacked/usr/sbin:/usr/local/sbin:/usr/sbin:/sbin
 lab_packages="ip:iproute2 nft:nftables iptables-restore:iptables ipset:ipset sshd:openssh-server
   ssh-keygen:openssh-client iperf3:iperf3 ping:iputils-ping unshare:util-linux sudo:sudo"
 
+# What each experiment of bench-firewall needs besides. None of these packages has a daemon or a service file.
+placement_packages="hping3:hping3 tcpreplay:tcpreplay"
+bandwidth_packages="apache2:apache2-bin wget:wget"
+levels_packages="$bandwidth_packages nmap:nmap"
+capacity_packages="$bandwidth_packages httperf:httperf /usr/share/modsecurity-crs/rules:modsecurity-crs
+  /usr/lib/apache2/modules/mod_security2.so:libapache2-mod-security2"
+
 say() { echo "agentsvc: $*" >&2; }
 
 as_root() {
@@ -24,10 +31,12 @@ apt_install() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
 }
 
+# Each argument is a program or a path, and the package that has it.
 need_packages() {
   missing=
   for pair in "$@"; do
-    command -v "${pair%%:*}" >/dev/null || missing="$missing ${pair#*:}"
+    case $pair in /*) [ -e "${pair%%:*}" ] ;; *) command -v "${pair%%:*}" >/dev/null ;; esac ||
+      missing="$missing ${pair#*:}"
   done
   case $missing in *openssh-server*)
     say "the lab runs its own sshd; /etc/ssh/sshd_not_to_be_run keeps this machine's from starting"

@@ -93,10 +93,14 @@ def bench_deploy(rules: int, path: Path | None, name: str | None, as_json: bool,
             measured.append(asyncio.run(deploy.measure(agent, device, hosts[:size], partial(bar.advance, 1))))
             measured[-1].emulated = target.emulated
 
+    def write_report() -> None:
+        if out and measured:
+            files.write_all(deployment.build(measured, setup, remarks, complete), out)
+            click.echo(f"The report is {out / 'report.html'}", err=True)
+
     complete = False
     with bench_common.interruptible(), bar, ExitStack() as stack:
-        if out:
-            stack.callback(lambda: files.write_all(deployment.build(measured, setup, remarks, complete), out))
+        stack.callback(write_report)
         targets = [_own_device(path, name, options)] if name else stack.enter_context(_lab(options, remarks))
         others = [
             agents.baseline(target.device, bound) if options["baselines"] else None for target in targets
@@ -121,8 +125,6 @@ def bench_deploy(rules: int, path: Path | None, name: str | None, as_json: bool,
         print_json({"results": rows, "published": published, "remarks": remarks})
     else:
         print_results(rows, published, router_baselines.PUBLISHED_SETUP, remarks)
-    if out:
-        click.echo(f"The report is {out / 'report.html'}", err=True)
     if not (complete and all(row.verified for row in measured)):
         raise SystemExit(1)
 

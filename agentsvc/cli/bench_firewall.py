@@ -16,7 +16,7 @@ from agentsvc.cli.common import FILE, BadInput, given, option, print_json, servi
 from agentsvc_policies.errors import at, quoted
 
 if TYPE_CHECKING:
-    from agentsvc_benchmarks.firewall.rig import Rig
+    from agentsvc_benchmarks.firewall.rig import Rig, Services
     from agentsvc_benchmarks.report.model import Report
     from agentsvc_drivers.device import Device
 
@@ -50,7 +50,7 @@ _TAKEN_BY = {  # the options that only some experiments have
     "--source",
     multiple=True,
     metavar="ADDRESS:PORT",
-    help="bandwidth, with --device: another address of the probe host, and another iperf3 port of the target.",
+    help="bandwidth on your device: another address of the probe host, and iperf3 port of the target.",
 )
 @service_options
 def bench_firewall(
@@ -121,7 +121,7 @@ def bench_firewall(
 
 
 def _check_usage(experiment: str, options: dict[str, Any]) -> None:
-    """An option that the experiment does not have is an error if typed, and passed over if only a variable."""
+    """An option that the experiment lacks is an error if typed, and passed over if only a variable."""
     for name in sorted({name for names in _TAKEN_BY.values() for name in names} - set(_TAKEN_BY[experiment])):
         if given(name, environment=False) or (name == "device" and options[name]):
             raise click.UsageError(f"{experiment} has no --{name}")
@@ -150,7 +150,7 @@ def _own_device(experiment: str, path: Path | None, options: dict[str, Any]) -> 
     return device
 
 
-def _services(name: str, options: dict[str, Any]) -> Any:
+def _services(name: str, options: dict[str, Any]) -> "Services":
     return partial(bench_common.own_service, name, bound=True, folder=options["folder"])
 
 

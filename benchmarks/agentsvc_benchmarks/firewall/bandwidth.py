@@ -25,7 +25,7 @@ TITLE = "Bandwidth for one host, and for many"
 STUDY = "Lee, Kim, Park and Woo: two high-speed firewalls, measured with iperf, FTP and wget"
 PLATFORM = "linux_nftables"
 
-_RULES, _NO_QUOTA, _QUOTA, _CAP = "agentsvc", "no quota", "limit rule", "planted cap for each host"
+_RULES, _NO_QUOTA, _QUOTA, _CAP = "agentsvc", "shared link", "shared link, limit rule", "cap for each host"
 _STREAMS = 8
 _LINK_MBPS, _CAP_MBPS = 200, 40  # the planted faults
 _TOLERANCE = 0.1
@@ -66,7 +66,8 @@ class _Load:
 
     def _timing(self, arm: str) -> tuple[float, int]:
         """A limit rule lets a second's worth through at once, so its first second is left out."""
-        return (self._settled_seconds, 1) if arm in (_QUOTA, _CAP) else (max(self._seconds, 1), 0)
+        is_slow = arm in (_NO_QUOTA, _QUOTA, _CAP)
+        return self._settled_seconds if is_slow else max(self._seconds, 1), int(arm in (_QUOTA, _CAP))
 
     def _total(self, commands: Sequence[str], seconds: float) -> Reading:
         with self._rig.metered() as load:
@@ -89,7 +90,7 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
     arms = [BASELINE, rig.list_arm(_RULES, rules, linear=False)]
     report.setup |= {
         "Rules": f"{rules:,}, each denying one host that sends no load",
-        "Trials": f"{seconds:g} s for one host and {max(seconds, 1):g} s for several, where RFC 9411 recommends 300 s",
+        "Trials": f"{seconds:g} s, and {max(seconds, 1):g} s for several hosts; RFC 9411 recommends 300 s",
     }
     most, ways = len(rig.pairs), options.pick(("inbound", "outbound"), ("inbound",))
     counts = sorted({1, most} | options.pick({min(2, most)}, set()))
@@ -117,6 +118,8 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
     else:
         report.remarks.append("The quota was not tried: this platform has no limit rule.")
     if lab:
+        for pair in lab.pairs[1:]:
+            lab.keep(servers.iperf3(lab, lab.inside, pair.port))
         tasks.insert(2, _planted(lab, load, tasks[1].arms[0]))
         tasks.append(_downloads(lab, arms))
         conclusions.append(partial(_planted_are_found, report, most))
@@ -127,8 +130,8 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
         options.pick(10, 3),
         conclusions,
         {
-            "One firewall, sold as 12 Gbit/s, gave any one host under 1 Gbit/s however many streams it opened."
-            " Only more hosts revealed the rest.": partial(_per_host_here, most),
+            "One firewall, sold as 12 Gbit/s, gave any one host under 1 Gbit/s however many streams it"
+            " opened. Only more hosts revealed the rest.": partial(_per_host_here, most),
             "Another gave one host 7 to 8 Gbit/s, most of what it had.": partial(_one_gets_most, most),
             "Firewalls need a quota for each user.": _quota_helps,
         },
@@ -159,7 +162,7 @@ def _quota(rig: Rig, load: _Load, mbps: int) -> Task:
 def _planted(rig: LabRig, load: _Load, shaped: Arm) -> Task:
     arms = [shaped, Arm(_CAP, lambda: rig.rules(_limit(rig.pairs, _CAP_MBPS)))]
     how = (
-        f"The method on two known faults: the link of {_LINK_MBPS} Mbit/s with no quota, and an unshaped link"
+        f"The method on two known faults: a link shaped to {_LINK_MBPS} Mbit/s, and an unshaped link"
         f" with a limit of {_CAP_MBPS} Mbit/s for each source."
     )
     sweep = Sweep("planted", "Planted ceilings", "Hosts", (_MBPS,), how, None)
@@ -171,8 +174,6 @@ def _downloads(rig: LabRig, arms: Sequence[Arm]) -> Task:
     for node in (rig.outside, rig.inside):
         rig.keep(servers.web(rig, node))
         rig.keep(servers.ftp(rig, node))
-    for pair in rig.pairs[1:]:
-        rig.keep(servers.iperf3(rig, rig.inside, pair.port))
 
     def download(_: str, x: str) -> Reading:
         client, server = (rig.inside, rig.pairs[0].source) if "inbound" in x else (rig.outside, rig.target)
@@ -274,5 +275,5 @@ def _one_gets_most(hosts: int, points: Points) -> tuple[str, Holds]:
 
 def _quota_helps(points: Points) -> tuple[str, Holds]:
     before, after = (points.at("quota", name, "shares", "other") for name in (_NO_QUOTA, _QUOTA))
-    text = f"Beside a host with {_STREAMS} streams, another gets {before}, and {after} once the first has a quota."
-    return text, verdict(None if after.against(before) is None else after.against(before) == "higher")
+    text = f"Beside a host with {_STREAMS} streams another gets {before}, and with a quota {after}."
+    return text, verdict(after.exceeds(before))

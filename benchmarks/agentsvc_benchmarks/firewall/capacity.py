@@ -7,20 +7,31 @@ from functools import partial
 from pathlib import Path
 
 from agentsvc_benchmarks.firewall import servers, tools
-from agentsvc_benchmarks.firewall.knee import KNEE, Search
+from agentsvc_benchmarks.firewall.knee import KNEE, TRIALS, Search
 from agentsvc_benchmarks.firewall.lab_rig import LabRig
-from agentsvc_benchmarks.firewall.runner import BASELINE, Arm, Options, Plan, Task, is_one_of, verdict
-from agentsvc_benchmarks.report.model import GENERATOR, Figure, Holds, Points, Reading, Report, Sweep, number
+from agentsvc_benchmarks.firewall.runner import BASELINE, Arm, Options, Plan, Task, verdict
+from agentsvc_benchmarks.report.model import (
+    GENERATOR,
+    RANGE,
+    Figure,
+    Holds,
+    Points,
+    Reading,
+    Report,
+    Sweep,
+    number,
+)
 
 TITLE = "Packet filter against application firewall"
 STUDY = "Wang and others: Apache behind 6,700 iptables rules, and behind ModSecurity"
 PLATFORM = "linux_iptables"
 
 _LINEAR, _COMPILED, _MODSECURITY = "linear list", "agentsvc", "ModSecurity"
-_SMALL_BYTES, _SIZE_RATE = 16, 200
+_SMALL_BYTES, _SIZE_RATE, _LARGEST_PUBLISHED = 16, 200, 7680
 _FOLLOWING = 0.95  # of the request rate
 _SLOW_MS = 100
 _MOST_CONNECTIONS = 1000  # httperf uses select()
+_THREADS = 1100  # with all its threads busy, Apache closes connections
 _BUSY_PERCENT = 80
 _ATTACKS = {
     "an SQL injection": "id=1%27%20OR%20%271%27=%271",
@@ -77,12 +88,12 @@ class _Client:
             reading.values["response_ms"] = replies.response_ms
         else:
             reading.failures["response_ms"] = "no reply came"
-        self._rig.await_idle()
         return replies, reading
 
     def _judged(self, reading: Reading, kept_up: bool) -> Reading:
         if not kept_up:
             reading.limit = bottleneck(reading.values["user"], reading.values["kernel"], _free_memory_share())
+            self._rig.await_idle()
         return reading
 
 
@@ -102,13 +113,13 @@ def plan(rig: LabRig, report: Report, options: Options) -> Plan:
     report.setup |= {
         "ModSecurity": servers.need_modsecurity(rig),
         "Rules": f"{rules:,}, each denying one host that sends no load",
-        "Server": "Apache's event module with 64 threads and no logs, on the firewall's node and core",
+        "Server": f"Apache's event module with {_THREADS:,} threads and no logs, on the firewall's core",
         "Trials": f"{seconds:g} s, where RFC 9411 recommends 300 s",
     }
 
     @contextmanager
     def serving(arm: Arm, server: Callable[..., AbstractContextManager[None]]) -> Iterator[None]:
-        with arm.applied(), server(rig, rig.firewall):
+        with arm.applied(), server(rig, rig.firewall, _THREADS):
             report.check(f"An ordinary request gets 200 ({arm.name})", client.status() == 200)
             for attack, query in _ATTACKS.items() if arm.name in (BASELINE.name, _MODSECURITY) else ():
                 wanted = 403 if arm.name == _MODSECURITY else 200
@@ -123,82 +134,57 @@ def plan(rig: LabRig, report: Report, options: Options) -> Plan:
         Arm(_MODSECURITY, partial(serving, BASELINE._replace(name=_MODSECURITY), servers.modsecurity))
     )
 
-    def task(
-        name: str,
-        knee: tuple[str, str],
-        trial: Callable[[float], Reading],
-        span: tuple[float, float],
-        step: float,
-        how: str,
-    ) -> Task:
-        step = options.pick(step, 2.5 * step)
-        figures = (Figure(KNEE, *knee, relative_resolution=1.5 * step), *_TRIAL[1:2], *_COSTS)
-        trials = Sweep(
-            f"{name}-trials",
-            f"The trials of the search over {name}",
-            f"{knee[0]} ({knee[1]})",
-            _TRIAL,
-            "",
-            None,
-        )
-        how += f" Found by bisection, to within {step:.0%}. The brackets name what gave out just above it."
-        sweep = Sweep(name, f"The knee over {name}", "", figures, how)
-        return Task(sweep, [KNEE], Search(report, trials, trial, span, step), 3.5 * (seconds + 0.1), arms)
-
-    following = f"at which replies keep up with {_FOLLOWING:.0%} of the requests, each on a new connection"
     tasks = [
-        task(
-            "rate",
-            ("Request rate", "requests/s"),
-            client.at_rate,
-            (100, 100_000),
-            0.05,
-            f"The highest rate {following}. The page has {_SMALL_BYTES} bytes.",
-        ),
-        task(
-            "size",
-            ("Page size", "bytes"),
-            partial(client.at_rate, _SIZE_RATE),
-            (512, 32e6),
-            0.12,
-            f"The largest page {following}, at {_SIZE_RATE} a second.",
-        ),
-        task(
-            "connections",
-            ("Open at once", "connections"),
-            client.with_connections,
-            (4, _MOST_CONNECTIONS),
-            0.1,
-            f"The most connections, each asking without a pause, that get no error and wait under {_SLOW_MS} ms for a reply. httperf can hold {_MOST_CONNECTIONS:,}.",
-        ),
+        Task(sweep, [KNEE], search, 3.5 * (seconds + 0.1), arms)
+        for sweep, search in _searches(report, client, coarser=options.pick(1, 2.5))
     ]
-    return Plan(
-        tasks,
-        options.pick(5, 3),
-        [partial(_knees, report, each.sweep.name) for each in tasks],
-        {
-            "iptables carries about as much as ModSecurity, and a little more: 2,025 against 1,925 requests/s.": _rates,
-            "iptables is bound by CPU, and ModSecurity by CPU and memory.": _bounds,
-            "At 200 requests/s ModSecurity collapses past about 1,500 bytes; iptables sags only past 4,096.": _sizes,
-        },
-    )
+    findings = {
+        "iptables carries a little more than ModSecurity: 2,025 against 1,925 requests/s.": _rates,
+        "iptables is bound by CPU, and ModSecurity by CPU and memory.": _bounds,
+        "At 200 requests/s ModSecurity collapses past about 1,500 bytes, and iptables past 4,096.": _sizes,
+    }
+    return Plan(tasks, options.pick(5, 3), [partial(_knees, report, t.sweep.name) for t in tasks], findings)
+
+
+def _searches(report: Report, client: _Client, coarser: float) -> Iterator[tuple[Sweep, Search]]:
+    following = f"at which replies keep up with {_FOLLOWING:.0%} of the requests, each on a new connection"
+    methods = {
+        "rate": f"The highest rate {following}. The page has {_SMALL_BYTES} bytes.",
+        "size": f"The largest page {following}, at {_SIZE_RATE} a second.",
+        "connections": "The most connections, each asking without a pause, that get no error and wait under"
+        f" {_SLOW_MS} ms for a reply. httperf can hold {_MOST_CONNECTIONS:,}.",
+    }
+    searches: list[tuple[str, str, str, Callable[[float], Reading], tuple[int, int], float]] = [
+        ("rate", "Request rate", "requests/s", client.at_rate, (100, 100_000), 0.05),
+        ("size", "Page size", "bytes", partial(client.at_rate, _SIZE_RATE), (512, 32_000_000), 0.12),
+        ("connections", "Open at once", "connections", client.with_connections, (4, _MOST_CONNECTIONS), 0.1),
+    ]
+    for name, label, unit, trial, span, step in searches:
+        step *= coarser
+        figures = (Figure(KNEE, label, unit, relative_resolution=1.5 * step), _TRIAL[1], *_COSTS)
+        how = f"{methods[name]} Found by bisection, to within {step:.0%}. In brackets is what gave out."
+        title = f"The trials of the search over {name}"
+        trials = Sweep(f"{name}-trials", title, f"{label} ({unit})", _TRIAL, TRIALS, None)
+        search = Search(report, trials, trial, span, step, GENERATOR if name == "connections" else RANGE)
+        yield Sweep(name, f"The knee over {name}", "", figures, how), search
 
 
 def _knees(report: Report, sweep: str, points: Points) -> str:
     knees = {name: points.at(sweep, name, KNEE, KNEE) for name in report.series}
     report.answers |= {f"bottleneck over {sweep}, {name}": point.limit for name, point in knees.items()}
+    noise = ", within the noise of no rules"
     each = (
-        f"{name}: {point} ({point.limit}{', within the noise of no rules' * (point.against_baseline == 'within noise')})"
+        f"{name}: {point} ({point.limit}{noise * (point.against_baseline == 'within noise')})"
         for name, point in knees.items()
     )
-    return f"The knee over {sweep}, with {'; '.join(each)}."
+    return f"The knee over {sweep}. With {'; '.join(each)}."
 
 
 def _rates(points: Points) -> tuple[str, Holds]:
     listed, inspected = (points.at("rate", name, KNEE, KNEE) for name in (_LINEAR, _MODSECURITY))
     ratio = listed.mean / inspected.mean
     text = f"The linear list carries {listed} and ModSecurity {inspected}: a ratio of {ratio:.1f}, not 1.05."
-    return text, verdict(is_one_of(listed.against(inspected), "higher"), 0.8 < ratio < 1.25)
+    return text, verdict(listed.exceeds(inspected), 0.8 < ratio < 1.25)
 
 
 def _bounds(points: Points) -> tuple[str, Holds]:
@@ -215,8 +201,8 @@ def _bounds(points: Points) -> tuple[str, Holds]:
 
 def _sizes(points: Points) -> tuple[str, Holds]:
     listed, inspected = (points.at("size", name, KNEE, KNEE) for name in (_LINEAR, _MODSECURITY))
-    text = f"ModSecurity keeps up to {inspected}, and the linear list to {listed}. The order is what is compared."
-    return text, verdict(is_one_of(inspected.against(listed), "lower"))
+    text = f"ModSecurity keeps up to {inspected}, and the linear list to {listed}."
+    return text, verdict(listed.exceeds(inspected), inspected.mean <= _LARGEST_PUBLISHED)
 
 
 def _free_memory_share() -> float:

@@ -90,7 +90,8 @@ def read(path: Path) -> Capture:
 def route(host: Host, target: str) -> Route:
     """tcpreplay writes whole frames, so it must be told what the host's own stack would know."""
     said = host.run(
-        f"echo >/dev/udp/{target}/{_DISCARD}; r=$(ip -oneline route get {target}); d=${{r#* dev }}; d=${{d%% *}}\n"
+        f"echo >/dev/udp/{target}/{_DISCARD}\n"  # so that the host looks up its next hop
+        f"r=$(ip -oneline route get {target}); d=${{r#* dev }}; d=${{d%% *}}\n"
         f"n={target}; case $r in *' via '*) n=${{r#* via }}; n=${{n%% *}};; esac\n"
         'for _ in {1..20}; do ip neighbour show to $n dev "$d" | grep -q lladdr && break; sleep 0.1; done\n'
         'echo $r; ip -oneline link show dev "$d"; ip neighbour show to $n dev "$d"'
@@ -132,9 +133,8 @@ def _packets(file: IO[bytes]) -> Iterator[Packet]:
         while isinstance(layer, dpkt.Packet) and not isinstance(layer, dpkt.ip.IP | dpkt.ip6.IP6):
             layer = layer.data
         if isinstance(layer, dpkt.Packet):
-            size = (
-                layer.len if isinstance(layer, dpkt.ip.IP) else layer.plen + 40
-            )  # even if only its start was kept
+            # The header has the size, even where only the start of the packet was kept.
+            size = layer.len if isinstance(layer, dpkt.ip.IP) else layer.plen + 40
             ports = (getattr(layer.data, end, 0) for end in ("sport", "dport"))
             flow = zlib.crc32(layer.src + layer.dst + struct.pack("HH", *ports))
             yield Packet(float(time), size or len(layer), flow)

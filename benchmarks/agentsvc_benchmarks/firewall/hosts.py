@@ -6,13 +6,25 @@ import gzip
 import shlex
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from agentsvc_benchmarks.lab.sandbox import PATH, Sandbox
 from agentsvc_drivers.device import Login
 from agentsvc_drivers.errors import Unusable, one_line
 from agentsvc_drivers.shell import Shell
+
+T = TypeVar("T")
+
+
+def finish(loop: asyncio.Runner, work: Coroutine[Any, Any, T]) -> T:
+    """Unlike the runner's own `run`, this leaves no task behind when a signal's handler raises."""
+    task = loop.get_loop().create_task(work)
+    try:
+        return loop.get_loop().run_until_complete(task)
+    finally:
+        task.cancel()
 
 
 class Host(ABC):
@@ -53,7 +65,7 @@ class ProbeHost(Host):
     def __init__(self, loop: asyncio.Runner, shell: Shell) -> None:
         self._loop, self._shell = loop, shell
         scratch = """d=$(mktemp -d) && trap 'rm -rf "$d"' EXIT && trap exit HUP PIPE TERM && echo "$d" """
-        status, output = loop.run(shell.run(scratch))
+        status, output = finish(loop, shell.run(scratch))
         if status:
             raise Unusable(f"cannot make a folder on the probe host: {one_line(output)}")
         self.folder = output.strip()
@@ -62,11 +74,11 @@ class ProbeHost(Host):
     @classmethod
     @contextmanager
     def open(cls, loop: asyncio.Runner, login: Login | None) -> Iterator["ProbeHost"]:
-        shell = loop.run(Shell.open(login))
+        shell = finish(loop, Shell.open(login))
         try:
             yield cls(loop, shell)
         finally:
-            loop.run(shell.close())
+            finish(loop, shell.close())
 
     def _bash(self, script: str, seconds: float) -> str:
-        return self._loop.run(self._shell.run("bash", [script], patience=seconds)).output
+        return finish(self._loop, self._shell.run("bash", [script], patience=seconds)).output

@@ -8,6 +8,7 @@ from agentsvc_benchmarks.report.model import RANGE, Reading, Report, Run, Sweep,
 from agentsvc_drivers.probes import ProbeFailed
 
 KNEE = "knee"
+TRIALS = "Every load that the search tried. Most were tried once, and those near the knee more often."
 
 
 def last_that_holds(count: int, holds: Callable[[int], bool], guess: int | None = None) -> int:
@@ -28,7 +29,7 @@ def last_that_holds(count: int, holds: Callable[[int], bool], guess: int | None 
 
 
 class Search:
-    """A trial gives a reading whose `limit` is set if the load was too much. Every trial is kept in `steps`."""
+    """A trial's reading has a `limit` if the load was too much. Every trial is kept, in `steps`."""
 
     def __init__(
         self,
@@ -37,12 +38,14 @@ class Search:
         trial: Callable[[float], Reading],
         span: tuple[float, float],
         step: float,
+        at_top: str = RANGE,
     ) -> None:
-        """Loads go down from the top of `span`, each smaller by the share `step`."""
+        """From the top of `span` down, loads are each smaller by the share `step`. Ints stay whole."""
         low, high = span
         count = int(math.log(low / high, 1 - step)) + 1
-        self._loads = sorted({float(f"{high * (1 - step) ** index:.3g}") for index in range(count)})
-        self._report, self._steps, self._trial = report, steps, trial
+        loads = (float(f"{high * (1 - step) ** index:.3g}") for index in range(count))
+        self._loads = sorted({round(load) if isinstance(low, int) else load for load in loads})
+        self._report, self._steps, self._trial, self._at_top = report, steps, trial, at_top
         self._last: dict[str, int] = {}
         self._searches = Counter[str]()
         report.sweeps.append(steps)
@@ -59,8 +62,9 @@ class Search:
             )
             return reading.limit is None
 
-        found = self._last[arm] = last_that_holds(len(self._loads), holds, self._last.get(arm))
+        guess = self._last.get(arm, next(reversed(self._last.values()), None))  # at first, the last arm's
+        found = self._last[arm] = last_that_holds(len(self._loads), holds, guess)
         if found < 0:
             raise ProbeFailed(f"even {number(self._loads[0])} was too much ({readings[0].limit})")
-        limit = readings[found + 1].limit if found + 1 in readings else RANGE
+        limit = readings[found + 1].limit if found + 1 in readings else self._at_top
         return Reading({KNEE: self._loads[found]} | readings[found].values, limit=limit)

@@ -25,6 +25,7 @@ from agentsvc_drivers.inventory import read_inventory
 
 PLATFORMS = {device.platform: device for device in DEVICES if not device.profile}
 BAD_HOST, INTRUDER = 66, 77  # further addresses of the outside host
+_DISTURBED_PERCENT = 30
 _HOSTS = (2, 3, 4, 5)
 _SIDES: tuple[Side, ...] = ("outside", "inside")
 
@@ -64,6 +65,12 @@ class LabRig(Rig):
             f" covers, and the hosts have core {', '.join(map(str, self._host_cores))}"
         )
         report.setup["TCP"] = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+        with self.metered() as idle:
+            time.sleep(0.2)
+        if max(idle["cpu"], idle["hosts"]) > _DISTURBED_PERCENT:
+            report.remarks.append(
+                "Other programs were busy on this machine, and will have marred the figures."
+            )
         if len(cores) == 1:
             report.remarks.append("With one core, the firewall's load cannot be told from the generator's.")
 

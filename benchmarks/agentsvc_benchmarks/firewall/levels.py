@@ -1,7 +1,7 @@
 """What ever stricter policies buy, and what they cost. After Lyu and Lau."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from importlib.resources import files
 from itertools import pairwise
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agentsvc_benchmarks.firewall import servers, tools
 from agentsvc_benchmarks.firewall.lab_rig import BAD_HOST, INTRUDER, LabRig
-from agentsvc_benchmarks.firewall.runner import BASELINE, Arm, Options, Plan, Task, is_one_of, verdict
+from agentsvc_benchmarks.firewall.runner import BASELINE, Arm, Options, Plan, Task, opposite, verdict
 from agentsvc_benchmarks.report.model import (
     Figure,
     Holds,
@@ -21,6 +21,7 @@ from agentsvc_benchmarks.report.model import (
     Tradeoff,
     number,
 )
+from agentsvc_drivers.probes import ProbeFailed
 
 TITLE = "Seven security levels"
 STUDY = "Lyu and Lau: seven ever stricter policies, a scanner, and timed HTTP and FTP"
@@ -46,6 +47,11 @@ class _Files(NamedTuple):
 _LARGE = _Files("ftp-5MB", "5 MB", 5_000_000, (1, 5, 10))
 _SMALL = _Files("ftp-39KB", "38.9 KB", 38_900, (1, 10, 20, 40))
 _FTP = (_LARGE, _Files("ftp-1MB", "1 MB", 1_000_000, (1, 5, 10)), _SMALL)
+_HEADLINES = {
+    "HTTP, 100 transactions": ("http", 100),
+    "FTP, 40 times 38.9 KB": (_SMALL.sweep, 40),
+    "FTP, 10 times 5 MB": (_LARGE.sweep, 10),
+}
 
 
 def plan(rig: LabRig, report: Report, options: Options) -> Plan:
@@ -72,9 +78,8 @@ def plan(rig: LabRig, report: Report, options: Options) -> Plan:
             report.setup["Rules"] = (
                 f"{counts} entries on the device; the study had 0, 6, 6, 26, 29, 37 and 43 rules"
             )
-            tools.wget(
-                rig.inside, pages, proxy if level >= _FIRST_WITH_PROXY else None
-            )  # not timed: a warm-up
+            with suppress(ProbeFailed):  # a warm-up; the trials will show a failure
+                fetch(pages, _name(level), 1)
             yield
 
     def scan(_: str, scanner: str) -> Reading:
@@ -89,7 +94,11 @@ def plan(rig: LabRig, report: Report, options: Options) -> Plan:
         f"nmap's SYN scan of the inside host, which listens on {len(_LISTENING) + 2} of the ports {_SCANNED}."
     )
     exposure = Sweep(
-        "exposure", "What a scanner reaches", "Scanner", (Figure("open", "Exposure", "open ports"),), how
+        "exposure",
+        "What a scanner reaches",
+        "Scanner",
+        (Figure("open", "Exposure", "open ports", chart=None),),
+        how,
     )
     how = "wget on the inside host. A transaction is three small requests, each on a new connection."
     http = Sweep("http", "HTTP", "Transactions", _TIME, how)
@@ -125,18 +134,11 @@ def plan(rig: LabRig, report: Report, options: Options) -> Plan:
         [_summary],
         {
             "Each level leaves a scanner less: 10, 9, 8, 6, 6, 3 and 0 findings.": _exposure_falls,
-            "The proxy costs time: 100 HTTP transactions take 150 s at level 2, and 1,711 s at level 3.": _proxy_costs,
-            "The number of rules does not: 143 and 150 s without the proxy, 1,674 to 1,743 s with it.": _rules_are_free,
+            "The proxy costs time: 100 HTTP transactions take 150 s at level 2, 1,711 s at 3.": _proxy_costs,
+            "Rules do not: 143 and 150 s without the proxy, and 1,674 to 1,743 s with it.": _rules_are_free,
             "The proxy costs time only with many small connections.": _only_small_connections,
         },
     )
-
-
-_HEADLINES = {
-    "HTTP, 100 transactions": ("http", 100),
-    "FTP, 40 times 38.9 KB": (_SMALL.sweep, 40),
-    "FTP, 10 times 5 MB": (_LARGE.sweep, 10),
-}
 
 
 def _name(level: int) -> str:
@@ -154,8 +156,8 @@ def _open(points: Points, scanner: str) -> list[float]:
 def _summary(points: Points) -> str:
     exposure = _open(points, _UNKNOWN)
     return (
-        f"From level 1 to level 7, an unknown scanner's open ports fall from {number(exposure[0])} to"
-        f" {number(exposure[-1])}, and 100 HTTP transactions go from {_time(points, 1)} to {_time(points, 7)}."
+        f"From level 1 to level 7, the ports that an unknown scanner finds go from {number(exposure[0])} to"
+        f" {number(exposure[-1])}, and 100 HTTP transactions from {_time(points, 1)} to {_time(points, 7)}."
     )
 
 
@@ -170,10 +172,8 @@ def _exposure_falls(points: Points) -> tuple[str, Holds]:
 
 def _proxy_costs(points: Points) -> tuple[str, Holds]:
     direct, proxied = _time(points, 2), _time(points, 3)
-    text = (
-        f"{direct} and {proxied}: {proxied.mean / direct.mean:.1f} times as long, where the study had 11.4."
-    )
-    return text, verdict(is_one_of(proxied.against(direct), "higher"))
+    text = f"{direct} and {proxied}: {proxied.mean / direct.mean:.1f} times as long, against 11.4."
+    return text, verdict(proxied.exceeds(direct))
 
 
 def _rules_are_free(points: Points) -> tuple[str, Holds]:
@@ -183,7 +183,7 @@ def _rules_are_free(points: Points) -> tuple[str, Holds]:
         f"{a} and {b} ({said or 'one run'})" for (a, b), said in zip(pairs, outcomes, strict=True)
     )
     text = f"Levels 1 and 2 take {direct}; levels 3 and 7 take {proxied}."
-    return text, verdict(*(is_one_of(outcome, "within noise", "lower") for outcome in outcomes))
+    return text, verdict(*(opposite(more.exceeds(fewer)) for fewer, more in pairs))
 
 
 def _only_small_connections(points: Points) -> tuple[str, Holds]:
@@ -192,6 +192,4 @@ def _only_small_connections(points: Points) -> tuple[str, Holds]:
     }
     ratios = "; ".join(f"{title}: {b.mean / a.mean:.1f}" for title, (a, b) in pairs.items())
     direct, proxied = list(pairs.values())[-1]
-    return f"Level 3's time over level 2's. {ratios}.", verdict(
-        is_one_of(proxied.against(direct), "within noise", "lower")
-    )
+    return f"Level 3's time over level 2's. {ratios}.", verdict(opposite(proxied.exceeds(direct)))

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from agentsvc_benchmarks.firewall import capture, tools
-from agentsvc_benchmarks.firewall.knee import KNEE, Search
+from agentsvc_benchmarks.firewall.knee import KNEE, TRIALS, Search
 from agentsvc_benchmarks.firewall.lab_rig import LabRig
 from agentsvc_benchmarks.firewall.rig import Rig
-from agentsvc_benchmarks.firewall.runner import BASELINE, Options, Plan, Task, is_one_of, verdict
+from agentsvc_benchmarks.firewall.runner import BASELINE, Options, Plan, Task, verdict
 from agentsvc_benchmarks.report.model import (
     GENERATOR,
     NO_RULES,
@@ -51,7 +51,7 @@ class _Load:
             raise Unusable(f"hping3 and tcpreplay need root or sudo on the probe host: {one_line(said)}")
         self._route = capture.route(self._host, rig.target)
         self._path = self._host.put("load.pcap", capture.rewritten(packets, self._route))
-        port = rig.probes.latency and rig.probes.latency.port
+        port = rig.probes.latency.port if rig.probes.latency else None
         self._hping = tools.hping3(self._host, rig.target, port, seconds)
         self._idle_ms = tools.round_trips(self._host.run(self._hping, seconds))[0]
 
@@ -122,17 +122,17 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
 
     search = Search(
         report,
-        Sweep("knee-trials", "The trials of the search", "Background load (Mbit/s)", _LATENCY, "", None),
+        Sweep("knee-trials", "The trials of the search", "Background load (Mbit/s)", _LATENCY, TRIALS, None),
         partial(load.step, links[-1]),
         (links[-1] / 1e8, links[-1] * 0.9 / 1e6),
         _STEP,
     )
-    how = f"The highest load, up to 90% of the link, that adds under {_QUEUEING_MS} ms and loses under 10% of probes."
+    how = f"The highest load, up to 90% of the link, that adds under {_QUEUEING_MS} ms and loses few probes."
     knee = Sweep(KNEE, f"The knee at {_speed(links[-1])}", "", (_KNEE,), how)
     tasks = [Task(knee, [KNEE], search, 3 * (seconds + 0.1), arms)]
     shares = options.pick(("0%", "recorded", "10%", "25%", "50%", "75%"), ("0%", "recorded", "50%"))
     for link in links:
-        how = "The median of hping3's round trips while tcpreplay sends the load. hping3 itself adds up to 1 ms."
+        how = "The median of hping3's round trips, while tcpreplay sends the load. hping3 adds up to 1 ms."
         sweep = Sweep(_latency(link), f"Latency at {_speed(link)}", "Background load", _LATENCY, how)
         tasks.append(Task(sweep, shares, partial(at_share, load.latency, link), seconds + 0.1, arms))
     for link in links if rig.pairs else ():
@@ -141,20 +141,18 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
             f"throughput-{link // 10**6}M", title, "Background load", (_THROUGHPUT, _LATENCY[1]), how
         )
         measure = partial(at_share, load.throughput, link)
-        tasks.append(
-            Task(sweep, options.pick(("0%", "25%"), ("25%",)), measure, max(seconds, 1) + 0.1, arms, 3)
-        )
+        loads = ("0%", "25%") if link == links[-1] and not options.quick else ("25%",)
+        tasks.append(Task(sweep, loads, measure, max(seconds, 1) + 0.1, arms, 3))
     if not rig.pairs:
         report.remarks.append("Throughput was not measured: the inventory has no probes.throughput.")
     listed = forms[0]  # a router keeps agentsvc's rules as a linear list
     return Plan(
         tasks,
         options.pick(5, 3),
-        [partial(_recommend, report), partial(_knees, forms)],
+        [partial(_knees, forms), partial(_recommend, report)],
         {
-            "At 10 Mbit/s, latency rose above 25% load with the rules incoming, and above 50% outgoing.": partial(
-                _at_ten, listed
-            ),
+            "At 10 Mbit/s, latency rose above 25% load with the rules incoming, and above 50%"
+            " outgoing.": partial(_at_ten, listed),
             "At 100 Mbit/s, incoming rules made latency soar above 10% load, and the network unusable above"
             " 25%.": partial(_incoming_soars, listed),
             "At 100 Mbit/s, outgoing rules held.": partial(_outgoing_holds, listed),
@@ -213,13 +211,16 @@ def _knees(forms: tuple[str, ...], points: Points) -> str:
 
 def _rises(points: Points, link: int, series: str) -> tuple[int | None, str]:
     """The first of the study's loads at which packets wait, with the rules but not without them."""
-    points.at(_latency(link), series, "0%", "latency_ms")
+    if Key(_latency(link), series, "0%", "latency_ms") not in points:
+        raise NotMeasured(f"this run had no link of {_speed(link)}")
+    if not points.at(_latency(link), series, "0%", "latency_ms").estimate:
+        raise NotMeasured(f"with {series} no probe was answered, even with no load")
     for share in (10, 25, 50, 75):
         if point := points.get(Key(_latency(link), series, f"{share}%", "latency_ms")):
             baseline = points.at(_latency(link), NO_RULES, f"{share}%", "latency_ms")
             if not point.estimate or point.mean > baseline.mean + _QUEUEING_MS:
                 reached = point if point.estimate else "no answer"
-                return share, f"rises at {share}% load, to {reached} against {baseline} with no rules"
+                return share, f"has risen at {share}% load, to {reached} against {baseline} with no rules"
     return None, f"stays within {_QUEUEING_MS} ms of the baseline at every load"
 
 
@@ -234,7 +235,7 @@ def _incoming_soars(form: str, points: Points) -> tuple[str, Holds]:
     loaded, bare = (
         points.at("throughput-100M", name, "25%", "mbps") for name in (f"{form}, ingress", NO_RULES)
     )
-    starved = is_one_of(loaded.against(bare), "lower") if loaded.estimate else True
+    starved = not loaded.estimate or loaded.mean < bare.mean / 2
     left = loaded if loaded.estimate else "nothing"
     return f"Latency {text}. At 25% load a TCP stream gets {left}, against {bare}.", verdict(
         bool(share), starved

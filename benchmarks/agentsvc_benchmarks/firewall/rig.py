@@ -14,13 +14,14 @@ from pydantic_core import to_json
 
 from agentsvc_benchmarks.agents import Api
 from agentsvc_benchmarks.deploy import random_hosts, software_of
-from agentsvc_benchmarks.firewall.hosts import Host, ProbeHost
+from agentsvc_benchmarks.firewall.hosts import Host, ProbeHost, finish
 from agentsvc_benchmarks.firewall.linear import linear_list
 from agentsvc_benchmarks.firewall.runner import Arm
 from agentsvc_benchmarks.report.model import Report
 from agentsvc_drivers.device import Device, Probes
 from agentsvc_drivers.errors import Refused, Unusable
 from agentsvc_drivers.platforms import PLATFORMS
+from agentsvc_policies.errors import invalid
 
 Services = Callable[[Device], AbstractContextManager[Api]]  # gives a service that manages the device
 
@@ -135,20 +136,21 @@ class OwnRig(Rig):
         super().__init__(name, device, services, report)
         self._loop = stack.enter_context(asyncio.Runner())
         self.outside = stack.enter_context(ProbeHost.open(self._loop, device.probe_host))
-        self._cpu = self._loop.run(PLATFORMS[device.platform].cpu(device))
-        stack.callback(lambda: self._loop.run(self._cpu.close()))
-        said = self.outside.run(
-            f"set -- $(getent ahostsv4 {shlex.quote(self.probes.target)}); ip -4 route get ${{1:?no IPv4 address}}"
-        )
+        self._cpu = finish(self._loop, PLATFORMS[device.platform].cpu(device))
+        stack.callback(lambda: finish(self._loop, self._cpu.close()))
+        lookup = f"getent ahostsv4 {shlex.quote(self.probes.target)}"
+        said = self.outside.run(f'set -- $({lookup}); ip -4 route get "$1"')
         if not (route := re.match(r"([\d.]+) .*\bsrc ([\d.]+)", said)):
             raise Unusable(f"the probe host has no IPv4 route to {self.probes.target} through another host")
         self.target = route[1]
         first = [(route[2], self.probes.throughput.port)] if self.probes.throughput else []
         self.pairs = [Pair(source, self.target, port) for source, port in (*first, *sources)]
+        if len({p.source for p in self.pairs} | {p.port for p in self.pairs}) < 2 * len(self.pairs):
+            raise invalid("each needs an address and a port that no other sender has", "--source")
         where = device.probe_host.host if device.probe_host else "this machine"
         report.setup["Test bed"] = (
-            f"Your device, between {where} and {self.target}. Its own rules stay in force, in the baseline too."
-            " Its CPU figure covers all its cores"
+            f"Your device, between {where} and {self.target}. Its own rules stay in force, in the baseline"
+            " too. Its CPU figure covers all its cores"
         )
         if self._cpu.lag:
             needed = self._cpu.lag + self._cpu.interval
@@ -158,10 +160,10 @@ class OwnRig(Rig):
 
     @contextmanager
     def metered(self) -> Iterator[dict[str, float]]:
-        """A reading that trails, as a router's does, is taken at the end and covers only the last interval."""
+        """A router's reading trails, so it counts only after a trial that is long enough to fill it."""
         load: dict[str, float] = {}
-        before, start = self._loop.run(self._cpu.read()), time.monotonic()
+        before, start = finish(self._loop, self._cpu.read()), time.monotonic()
         yield load
         if time.monotonic() - start >= self._cpu.lag + self._cpu.interval:
-            percent = self._loop.run(self._cpu.read()).percent_since(before)
+            percent = finish(self._loop, self._cpu.read()).percent_since(before)
             load |= {} if percent is None else {"cpu": percent}

@@ -1,6 +1,6 @@
 """The runner that the studies share: apply each set of rules in turn, measure, and restore."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -64,7 +64,7 @@ class Plan:
     tasks: list[Task]
     repetitions: int
     conclusions: Sequence[Callable[[Points], str]] = ()
-    findings: dict[str, Callable[[Points], tuple[str, Holds]]] = field(default_factory=dict)
+    findings: Mapping[str, Callable[[Points], tuple[str, Holds]]] = field(default_factory=dict)
 
 
 class Watcher(Protocol):
@@ -116,8 +116,8 @@ def verdict(*parts: bool | None) -> Holds:
     return "holds" if all(parts) else "partly" if any(parts) else "does not hold"
 
 
-def is_one_of(comparison: str | None, *wanted: str) -> bool | None:
-    return None if comparison is None else comparison in wanted
+def opposite(part: bool | None) -> bool | None:
+    return None if part is None else not part
 
 
 def _visits(

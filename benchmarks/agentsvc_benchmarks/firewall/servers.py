@@ -11,6 +11,7 @@ from agentsvc_benchmarks.lab.sandbox import LabError
 
 SERVER_NAME = "lab.example"  # the Core Rule Set counts an address in the Host header against a request
 WEB_PORT, PROXY_PORT = 8080, 3128
+_THREADS = 25
 _MODULES = Path("/usr/lib/apache2/modules")
 _RULE_SET = Path("/usr/share/modsecurity-crs/rules")
 _FILES = f"{Node.folder}/files"
@@ -27,9 +28,9 @@ MaxKeepAliveRequests 0
 ListenBacklog 4096
 ServerLimit 1
 StartServers 1
-ThreadsPerChild 64
-MaxRequestWorkers 64
-AsyncRequestWorkerFactor 64
+ThreadLimit {{threads}}
+ThreadsPerChild {{threads}}
+MaxRequestWorkers {{threads}}
 """
 _MODSECURITY = f"""
 SecRuleEngine On
@@ -40,6 +41,7 @@ SecResponseBodyLimit 524288
 SecResponseBodyLimitAction ProcessPartial
 SecPcreMatchLimit 100000
 SecPcreMatchLimitRecursion 100000
+SecDataDir {Node.folder}/modsecurity
 SecAuditEngine Off
 SecStatusEngine Off
 Include /etc/modsecurity/crs/crs-setup.conf
@@ -76,12 +78,13 @@ def publish(rig: LabRig, size: int) -> str:
     return f"/{path.name}"
 
 
-def web(rig: LabRig, node: Node) -> AbstractContextManager[None]:
-    return _apache(rig, node, WEB_PORT, (), "")
+def web(rig: LabRig, node: Node, threads: int = _THREADS) -> AbstractContextManager[None]:
+    return _apache(rig, node, WEB_PORT, threads, (), "")
 
 
-def modsecurity(rig: LabRig, node: Node) -> AbstractContextManager[None]:
-    return _apache(rig, node, WEB_PORT, ("unique_id", "security2"), _MODSECURITY)
+def modsecurity(rig: LabRig, node: Node, threads: int) -> AbstractContextManager[None]:
+    node.run(f"mkdir -p -m 777 {Node.folder}/modsecurity")
+    return _apache(rig, node, WEB_PORT, threads, ("unique_id", "security2"), _MODSECURITY)
 
 
 def need_modsecurity(rig: LabRig) -> str:
@@ -97,7 +100,9 @@ def need_modsecurity(rig: LabRig) -> str:
 
 def proxy(rig: LabRig) -> AbstractContextManager[None]:
     """Apache as a forward proxy for HTTP and FTP, on the firewall."""
-    return _apache(rig, rig.firewall, PROXY_PORT, ("proxy", "proxy_http", "proxy_ftp"), "ProxyRequests On\n")
+    return _apache(
+        rig, rig.firewall, PROXY_PORT, _THREADS, ("proxy", "proxy_http", "proxy_ftp"), "ProxyRequests On\n"
+    )
 
 
 def ftp(rig: LabRig, node: Node) -> AbstractContextManager[None]:
@@ -114,14 +119,15 @@ def listeners(rig: LabRig, node: Node, *ports: int) -> AbstractContextManager[No
 
 
 def _apache(
-    rig: LabRig, node: Node, port: int, modules: tuple[str, ...], settings: str
+    rig: LabRig, node: Node, port: int, threads: int, modules: tuple[str, ...], settings: str
 ) -> AbstractContextManager[None]:
     name = f"apache-{node.name}-{port}"
     loading = (
         f"LoadModule {each}_module {_MODULES}/mod_{each}.so\n"
         for each in ("mpm_event", "authz_core", *modules)
     )
-    text = f"{''.join(loading)}Listen 0.0.0.0:{port}\nPidFile {Node.folder}/{name}.pid{_APACHE}{settings}"
+    own = f"Listen 0.0.0.0:{port}\nPidFile {Node.folder}/{name}.pid"
+    text = "".join((*loading, own, _APACHE.format(threads=threads), settings))
     rig.file(f"{name}.pid").unlink(missing_ok=True)
     path = node.put(f"{name}.conf", text.encode())
     return rig.serving(node, port, "apache2", "-DFOREGROUND", "-d", Node.folder, "-f", path)

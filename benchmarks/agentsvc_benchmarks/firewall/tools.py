@@ -66,7 +66,8 @@ def iperf3(pair: Pair, seconds: float, *options: str, rate_mbps: float = 0, omit
     )
     # The server takes a moment to get over its last client.
     again = "*'server is busy'*|*'Connection refused'*|*'receive control message'*|*'send cookie'*"
-    return f'for _ in {{1..20}}; do o=$({command}); case $o in {again}) sleep 0.02;; *) break;; esac; done; echo "$o"'
+    attempt = f"o=$({command}); case $o in {again}) sleep 0.02;; *) break;; esac"
+    return f'for _ in {{1..20}}; do {attempt}; done; echo "$o"'
 
 
 def transfer(output: str) -> Transfer:
@@ -102,7 +103,7 @@ class Replies(NamedTuple):
 
 def httperf(host: Host, options: str, seconds: float) -> Replies:
     output = host.run(for_seconds(seconds, f"httperf --close-with-reset {options}"), seconds)
-    pattern = r"replies (\d+) test-duration ([\d.]+).* response ([\d.]+) transfer ([\d.]+).* 2xx=(\d+).*: total (\d+)"
+    pattern = r"replies (\d+) test-duration (\S+).* response (\S+) transfer (\S+).* 2xx=(\d+).*: total (\d+)"
     if not (found := re.search(pattern, output, re.DOTALL)):
         raise ProbeFailed(f"httperf: {one_line(output, 120)}")
     replies, duration, response, rest, good, errors = map(float, found.groups())

@@ -4,6 +4,7 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import matplotlib
@@ -28,7 +29,7 @@ from agentsvc_benchmarks.report.model import (
 
 _COLOURS = ("#555555", "#d55e00", "#e69f00", "#0072b2", "#56b4e9", "#009e73", "#cc79a7", "#6a3d9a", "#8c6d31")
 _MARKERS = "osD^vP<>"
-_MOST_TICKS = 8
+_MOST_TICKS = 7
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "agentsvc",
@@ -59,6 +60,10 @@ def sweep_chart(report: Report, points: Points, sweep: Sweep) -> str | None:
         else:
             for axes in panels[1:]:
                 axes.tick_params(labelleft=False)
+            if len({figure.unit for figure in figures}) == 1:
+                widest = max(axes.get_xlim()[1] for axes in panels)
+                for axes in panels:
+                    axes.set_xlim(0, widest)
     return svg.getvalue()
 
 
@@ -105,11 +110,12 @@ def _lines(axes: Axes, report: Report, points: Points, sweep: Sweep, figure: Fig
         axes.plot(list(row), means, color=look["color"], linewidth=1)
         for place, point in row.items():
             _mark(axes, place, point, look)
-    if not named:
+    if named:
+        axes.set_xticks(range(len(xs)), list(map(label, xs)))
+    else:
         axes.set_xscale("log")
-        axes.xaxis.set(major_formatter=_NUMBERS, minor_formatter=NullFormatter())
-    if named or len(xs) <= _MOST_TICKS:
-        axes.set_xticks(range(len(xs)) if named else list(map(float, xs)), list(map(label, xs)))
+        ticks = _ticks(list(map(float, xs)))
+        axes.set_xticks(ticks, list(map(number, ticks)))
         axes.set_xticks([], minor=True)
     if figure.chart == "log":
         axes.set_yscale("log")
@@ -117,9 +123,19 @@ def _lines(axes: Axes, report: Report, points: Points, sweep: Sweep, figure: Fig
         axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
         axes.set_ylim(min(low, high / 5), high)
     else:
-        axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
+        axes.set_ylim(0, 105 if figure.unit == "%" else axes.get_ylim()[1] * 1.05)
     axes.yaxis.set(major_formatter=_NUMBERS, minor_formatter=NullFormatter())
     axes.set(xlabel=sweep.variable, ylabel=_caption(figure))
+
+
+def _ticks(xs: list[float]) -> list[float]:
+    """The values themselves where their labels have room, and otherwise round ones."""
+    span = xs[-1] / xs[0]
+    if all(b / a >= span ** (1 / _MOST_TICKS) for a, b in pairwise(xs)):
+        return xs
+    leading = (1,) if span > 300 else (1, 3) if span > 30 else (1, 2, 5) if span > 5 else (1, 1.5, 2, 3, 5, 7)
+    rounded = (digit * 10.0**power for power in range(-2, 9) for digit in leading)
+    return [tick for tick in rounded if xs[0] / 1.1 <= tick <= xs[-1] * 1.1]
 
 
 def _bars(axes: Axes, report: Report, points: Points, sweep: Sweep, figure: Figure) -> None:
@@ -138,6 +154,8 @@ def _bars(axes: Axes, report: Report, points: Points, sweep: Sweep, figure: Figu
     axes.set(xlim=(0, axes.get_xlim()[1] * 1.55), ylim=(len(names) - 0.5, -0.5), xlabel=_caption(figure))
     axes.xaxis.set_major_formatter(_NUMBERS)
     axes.locator_params(axis="x", nbins=4)
+    if figure.unit == "%":
+        axes.set(xlim=(0, 120), xticks=(0, 50, 100))
     axes.grid(False, axis="y")
 
 

@@ -1,6 +1,7 @@
 """The rows of `bench-deploy` as a report."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from agentsvc_benchmarks.report.model import Figure, Finding, Holds, Reading, Report, Run, Sweep, number
 from agentsvc_benchmarks.report.setup import this_machine
@@ -48,7 +49,7 @@ def build(rows: Sequence[Row], setup: dict[str, str], remarks: list[str], comple
             times or [Reading(failures={"seconds": row.error or "no round ended"})]
         ):
             report.runs.append(Run(_TIME.name, name, row.rules, index + 1, reading))
-        costs = vars(row) | {"cpu_percent": row.cpu_percent and row.cpu_percent.mean}
+        costs: dict[str, Any] = vars(row) | {"cpu_percent": row.cpu_percent and row.cpu_percent.mean}
         values = {each.key: costs[each.key] for each in _COST.figures if costs[each.key] is not None}
         report.runs.append(Run(_COST.name, name, row.rules, 1, Reading(values)))
     for agent in PUBLISHED:

@@ -10,6 +10,7 @@ NO_RULES = "no rules"
 GENERATOR = "load generator"
 RANGE = "end of the range"
 LOWER_BOUNDS = (GENERATOR, RANGE)  # limits that are not the firewall's
+_MATTERS = 0.15
 
 X = float | str
 Holds = Literal["holds", "partly", "does not hold", "undecided"]
@@ -89,6 +90,13 @@ class Point:
         if not really:
             return None if really is None else "within noise"
         return "higher" if self.mean > other.mean else "lower"
+
+    def exceeds(self, other: "Point") -> bool | None:
+        """None where the noise is wide enough to hide a difference that would matter."""
+        outcome = self.against(other)
+        if outcome is None or (outcome == "within noise" and self.mean > other.mean * (1 + _MATTERS)):
+            return None
+        return outcome == "higher"
 
     def __str__(self) -> str:
         at_least = "at least " * (self.limit in LOWER_BOUNDS)
