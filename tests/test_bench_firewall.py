@@ -2,14 +2,11 @@
 
 import json
 import re
-import signal
 import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from agentsvc.cli import main
 from tests.conftest import LINUX, eventually, open_site
 from tests.test_bench_method import recorded
 
@@ -26,55 +23,49 @@ def reported(folder):
     return report
 
 
-def run(folder, *arguments):
-    done = CliRunner().invoke(
-        main, [*map(str, arguments), "--json", "--out", str(folder)], catch_exceptions=False
-    )
-    assert (folder / "results.json").exists(), done.stderr
+def started(folder, *arguments):
+    command = [sys.executable, "-m", "agentsvc", *map(str, arguments), "--json", "--out", folder]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*command, "--state", folder], **pipes), folder
+
+
+def finished(process, folder):
+    printed, said = process.communicate(timeout=200)
+    assert (folder / "results.json").exists(), said
     report = reported(folder)
-    assert (done.exit_code, report["complete"]) == (0, True), (report["checks"], report["conclusions"])
-    assert json.loads(done.stdout)["results"]
+    assert (process.returncode, report["complete"]) == (0, True), (
+        said,
+        report["checks"],
+        report["conclusions"],
+    )
+    assert json.loads(printed)["results"]
     return report
 
 
-def test_placement_replays_a_capture_through_every_list(root, tmp_path):
-    (pcap := tmp_path / "own.pcap").write_bytes(recorded())
-    report = run(
-        tmp_path, "bench-firewall", "placement", *TINY, "--rules", 50, "--seconds", 0.1, "--pcap", pcap
-    )
-    assert len(report["checks"]) == 4
-    assert report["setup"]["Background load"].startswith("own.pcap: 3 packets")
-    assert report["answers"] == {"placement": None}  # one run cannot tell
-    for series in ("no rules", "linear, ingress", "linear, egress", "agentsvc, ingress", "agentsvc, egress"):
-        assert report["means"]["latency-100M", series, "50%", "load_mbps"] > 0
-        assert 0 < report["means"]["throughput-100M", series, "25%", "mbps"] < 100
+def run(folder, *arguments):
+    return finished(*started(folder, *arguments))
 
 
-def test_capacity_finds_knees_and_shows_that_modsecurity_blocks(root, tmp_path):
-    report = run(tmp_path, "bench-firewall", "capacity", *TINY, "--rules", 50, "--seconds", 0.05)
-    assert report["checks"]["A request with an SQL injection gets 403 (ModSecurity)"]
-    assert report["checks"]["A request with an SQL injection gets 200 (no rules)"]
-    assert len(report["answers"]) == 12
-    assert set(report["answers"].values()) <= {"user CPU", "kernel CPU", "load generator"}
+@pytest.fixture(scope="module", autouse=True)
+def background(root, tmp_path_factory):
+    """These two mostly wait on shaped links, so they run beside the other tests, each in a lab of its own."""
+    (pcap := tmp_path_factory.mktemp("capture") / "own.pcap").write_bytes(recorded())
+    options = {"placement": ("--rules", 50, "--seconds", 0.1, "--pcap", pcap), "bandwidth": ()}
+    runs = {
+        name: started(tmp_path_factory.mktemp(name), "bench-firewall", name, *TINY, *own)
+        for name, own in options.items()
+    }
+    yield runs
+    for process, _ in runs.values():
+        with process:
+            process.terminate()
 
 
-def test_levels_close_ports_and_let_the_inside_out(root, tmp_path):
+def test_levels_close_ports_and_let_the_inside_out(tmp_path):
     report = run(tmp_path, "bench-firewall", "levels", *TINY)
     found = lambda scanner: [m for key, m in report["means"].items() if key[2] == scanner]  # noqa: E731
     assert found("unknown host") == [10, 10, 7, 7, 7, 5, 2, 2]
     assert found("known intruder") == [10, 10, 7, 7, 7, 5, 2, 0]
-    assert not [row for row in report["results"] if row["failed"]]
-
-
-def test_bandwidth_finds_planted_faults_and_a_quota_holds(root, tmp_path):
-    report = run(tmp_path, "bench-firewall", "bandwidth", *TINY)
-    means, answers = report["means"], report["answers"]
-    assert (answers["planted shaped link"], answers["planted cap"]) == ("total", "per host")
-    assert 180 <= means["planted", "shared link", 4, "mbps"] <= 220
-    assert 36 <= means["planted", "cap for each host", 4, "mbps"] / 4 <= 44
-    greedy, other = (means["quota", "shared link, limit rule", "shares", who] for who in ("greedy", "other"))
-    assert greedy < 48
-    assert other > 100
     assert not [row for row in report["results"] if row["failed"]]
 
 
@@ -93,12 +84,24 @@ def test_an_interrupted_run_keeps_its_figures_and_restores_the_users_device(own,
     settings = json.loads(inventory.read_text())
     del settings["devices"][own.name]["probes"]["throughput"]
     inventory.write_text(json.dumps(settings))
-    arguments = ["--inventory", inventory, "--device", own.name, "--out", out, "--link", "10M", "--quick"]
-    command = [sys.executable, "-m", "agentsvc", "bench-firewall", "placement", "--seconds", "0.1"]
-    with subprocess.Popen([*command, "--rules", "50", *arguments], stderr=subprocess.PIPE) as process:
-        eventually(lambda: "agentsvc_bench-linear" in rules(), 60)
-        process.send_signal(signal.SIGTERM)
-        said = process.communicate(timeout=60)[1].decode()
+    arguments = (
+        "--inventory",
+        inventory,
+        "--device",
+        own.name,
+        "--link",
+        "10M",
+        "--rules",
+        50,
+        "--seconds",
+        0.1,
+    )
+    with started(out, "bench-firewall", "placement", "--quick", *arguments)[0] as process:
+        try:
+            eventually(lambda: "agentsvc_bench-linear" in rules(), 60)
+        finally:
+            process.terminate()
+        said = process.communicate(timeout=60)[1]
     assert (process.returncode, "Interrupted" in said, "Traceback" in said) == (1, True, False), said
     assert rules() == before
     report = reported(out)
@@ -106,7 +109,7 @@ def test_an_interrupted_run_keeps_its_figures_and_restores_the_users_device(own,
     assert report["means"]["latency-10M", "no rules", "0%", "latency_ms"] is not None
 
 
-def test_bench_deploy_reports_time_against_rules(root, tmp_path):
+def test_bench_deploy_reports_time_against_rules(tmp_path):
     arguments = ("--platform", "linux_nftables", "--transport", "local", "--rules", 20, "--rounds", 2)
     means = run(tmp_path, "bench-deploy", *arguments)["means"]
     assert [
@@ -117,3 +120,33 @@ def test_bench_deploy_reports_time_against_rules(root, tmp_path):
         20,
     ]
     assert means["time", "telnet-2006, published", 1000, "seconds"] == 56
+
+
+def test_placement_replays_a_capture_through_every_list(background):
+    report = finished(*background["placement"])
+    assert len(report["checks"]) == 4
+    assert report["setup"]["Background load"].startswith("own.pcap: 3 packets")
+    assert report["answers"] == {"placement": None}  # one run cannot tell
+    for series in ("no rules", "linear, ingress", "linear, egress", "agentsvc, ingress", "agentsvc, egress"):
+        assert report["means"]["latency-100M", series, "50%", "load_mbps"] > 0
+        assert 0 < report["means"]["throughput-100M", series, "25%", "mbps"] < 100
+
+
+def test_bandwidth_finds_planted_faults_and_a_quota_holds(background):
+    report = finished(*background["bandwidth"])
+    means, answers = report["means"], report["answers"]
+    assert (answers["planted shaped link"], answers["planted cap"]) == ("total", "per host")
+    assert 180 <= means["planted", "shared link", 4, "mbps"] <= 220
+    assert 18 <= means["planted", "cap for each host", 4, "mbps"] / 4 <= 22
+    greedy, other = (means["quota", "shared link, limit rule", "shares", who] for who in ("greedy", "other"))
+    assert greedy < 48
+    assert other > 100
+    assert not [row for row in report["results"] if row["failed"]]
+
+
+def test_capacity_finds_knees_and_shows_that_modsecurity_blocks(tmp_path):
+    report = run(tmp_path, "bench-firewall", "capacity", *TINY, "--rules", 50, "--seconds", 0.05)
+    assert report["checks"]["A request with an SQL injection gets 403 (ModSecurity)"]
+    assert report["checks"]["A request with an SQL injection gets 200 (no rules)"]
+    assert len(report["answers"]) == 12
+    assert set(report["answers"].values()) <= {"user CPU", "kernel CPU", "load generator"}

@@ -27,7 +27,7 @@ PLATFORM = "linux_nftables"
 
 _RULES, _NO_QUOTA, _QUOTA, _CAP = "agentsvc", "shared link", "shared link, limit rule", "cap for each host"
 _STREAMS = 8
-_LINK_MBPS, _CAP_MBPS = 200, 40  # the planted faults
+_LINK_MBPS, _CAP_MBPS = 200, 20  # the planted faults
 _TOLERANCE = 0.1
 _FILE_BYTES = 64_000_000
 _MBPS = Figure("mbps", "Throughput", "Mbit/s", relative_resolution=0.05)
@@ -39,8 +39,8 @@ _SHARES = (
 
 
 class _Load:
-    def __init__(self, rig: Rig, seconds: float, settled_seconds: float) -> None:
-        self._rig, self._seconds, self._settled_seconds = rig, seconds, settled_seconds
+    def __init__(self, rig: Rig, seconds: float) -> None:
+        self._rig, self._seconds = rig, seconds
         self.bare_mbps = tools.transfer(rig.outside.run(tools.iperf3(rig.pairs[0], 1))).mbps
 
     def one_host(self, way: str, option: str, _: str, value: int) -> Reading:
@@ -67,7 +67,7 @@ class _Load:
     def _timing(self, arm: str) -> tuple[float, int]:
         """A limit rule lets a second's worth through at once, so its first second is left out."""
         is_slow = arm in (_NO_QUOTA, _QUOTA, _CAP)
-        return self._settled_seconds if is_slow else max(self._seconds, 1), int(arm in (_QUOTA, _CAP))
+        return max(self._seconds, 2 if is_slow else 1), int(arm in (_QUOTA, _CAP))
 
     def _total(self, commands: Sequence[str], seconds: float) -> Reading:
         with self._rig.metered() as load:
@@ -86,7 +86,7 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
     lab = rig if isinstance(rig, LabRig) else None
     rig.need("iperf3", *("wget", "apache2", "vsftpd") * bool(lab))
     seconds, rules = options.seconds or (0.07 if lab else 1), options.rules or rig.most_rules(550)
-    load = _Load(rig, seconds, max(seconds, options.pick(2, 1)))
+    load = _Load(rig, seconds)
     arms = [BASELINE, rig.list_arm(_RULES, rules, linear=False)]
     report.setup |= {
         "Rules": f"{rules:,}, each denying one host that sends no load",
@@ -133,8 +133,8 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
             "One firewall, sold as 12 Gbit/s, gave any one host under 1 Gbit/s however many streams it"
             " opened. Only more hosts revealed the rest.": partial(_per_host_here, most),
             "Another gave one host 7 to 8 Gbit/s, most of what it had.": partial(_one_gets_most, most),
-            "Firewalls need a quota for each user.": _quota_helps,
-        },
+        }
+        | ({"Firewalls need a quota for each user.": _quota_helps} if rig.is_linux else {}),
     )
 
 
@@ -153,20 +153,20 @@ def _quota(rig: Rig, load: _Load, mbps: int) -> Task:
         Sweep("quota", "A quota for one host", "", _SHARES, how, _NO_QUOTA),
         ["shares"],
         load.shares,
-        2,
+        2.6,
         arms,
         3,
     )
 
 
 def _planted(rig: LabRig, load: _Load, shaped: Arm) -> Task:
-    arms = [shaped, Arm(_CAP, lambda: rig.rules(_limit(rig.pairs, _CAP_MBPS)))]
+    arms = [shaped, Arm(_CAP, lambda: _shaped(rig, rig.rules(_limit(rig.pairs, _CAP_MBPS))))]
     how = (
-        f"The method on two known faults: a link shaped to {_LINK_MBPS} Mbit/s, and an unshaped link"
+        f"The method on two known faults: a link shaped to {_LINK_MBPS} Mbit/s, and the same link"
         f" with a limit of {_CAP_MBPS} Mbit/s for each source."
     )
     sweep = Sweep("planted", "Planted ceilings", "Hosts", (_MBPS,), how, None)
-    return Task(sweep, (1, len(rig.pairs)), partial(load.hosts, "inbound"), 2, arms, 3)
+    return Task(sweep, (1, len(rig.pairs)), partial(load.hosts, "inbound"), 2.6, arms, 3)
 
 
 def _downloads(rig: LabRig, arms: Sequence[Arm]) -> Task:

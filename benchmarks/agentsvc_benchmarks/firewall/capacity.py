@@ -69,7 +69,7 @@ class _Client:
     def with_connections(self, load: float) -> Reading:
         """Each connection stays open, and asks again as soon as it has its reply."""
         options = f"--uri {self.page} --rate 50000 --num-conns {round(load)} --num-calls 1000000"
-        replies, reading = self._trial(options, max(self._seconds, 3 * _SLOW_MS / 1000))
+        replies, reading = self._trial(options, max(self._seconds, _SLOW_MS / 1000))
         reading.values["loss"] = 100 * replies.errors / max(replies.good + replies.errors, 1)
         # By Little's law: httperf's own mean leaves out the requests that are still waiting.
         waited_ms = 1000 * round(load) / reading.values["replies"] if replies.good else float("inf")
