@@ -113,7 +113,7 @@ def test_bench_deploy_reports_time_against_rules(tmp_path):
     arguments = ("--platform", "linux_nftables", "--transport", "local", "--rules", 20, "--rounds", 2)
     means = run(tmp_path, "bench-deploy", *arguments)["means"]
     assert [
-        x for sweep, series, x, _ in means if (sweep, series) == ("time", "agentsvc, nftables, local")
+        x for sweep, series, x, _ in means if (sweep, series) == ("time", "agentsvc, nftables over local")
     ] == [
         1,
         10,

@@ -11,10 +11,10 @@ import re
 import socket
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import dpkt
 
@@ -23,7 +23,9 @@ from agentsvc_drivers.errors import Unusable, one_line
 
 MOST_PACKETS = 20_000  # a trial is over long before that many have been sent
 _MOST_FRAMES = 10 * MOST_PACKETS
+_LONGEST_SECONDS = 86_400
 _MTU, _HEADERS, _ETHERNET, _DISCARD = 1500, 28, 14, 9
+_DAMAGE = (dpkt.Error, struct.error, zlib.error, gzip.BadGzipFile, EOFError, MemoryError, ValueError)
 _LINK_TYPES = {
     0: dpkt.loopback.Loopback,
     1: dpkt.ethernet.Ethernet,
@@ -77,10 +79,17 @@ def read(path: Path) -> Capture:
     file: Any
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         try:
-            packets.extend(islice(_packets(file), MOST_PACKETS))
+            reader = dpkt.pcap.UniversalReader(file)
+        except _DAMAGE:
+            raise ValueError(f"{path} is not a pcap or pcapng file") from None
+        if not (decode := _LINK_TYPES.get(reader.datalink())):
+            kinds = "Ethernet, Linux cooked, loopback or raw IP"
+            raise ValueError(f"{path} has link type {reader.datalink()}, and not {kinds}")
+        try:
+            packets.extend(islice(_packets(reader, decode), MOST_PACKETS))
         except (dpkt.NeedData, EOFError):  # a capture that was cut short is good as far as it goes
             pass
-        except (dpkt.Error, struct.error, zlib.error, gzip.BadGzipFile, MemoryError) as error:
+        except _DAMAGE as error:
             raise ValueError(f"{path} is damaged after {len(packets):,} packets: {error}") from None
     if len(packets) < 2:
         raise ValueError(f"{path} has fewer than two IP packets")
@@ -113,18 +122,11 @@ def rewritten(packets: Sequence[Packet], way: Route) -> bytes:
         data = bytes(max(min(packet.size - sent, way.mtu) - _HEADERS, 0))
         udp = dpkt.udp.UDP(sport=1024 + packet.flow % 60_000, dport=_DISCARD, ulen=8 + len(data), data=data)
         ip = dpkt.ip.IP(p=socket.IPPROTO_UDP, data=udp, **ends)
-        writer.writepkt(ethernet + bytes(ip), 1 + packet.time - packets[0].time)
+        writer.writepkt(ethernet + bytes(ip), 1 + min(packet.time - packets[0].time, _LONGEST_SECONDS))
     return file.getvalue()
 
 
-def _packets(file: IO[bytes]) -> Iterator[Packet]:
-    try:
-        reader = dpkt.pcap.UniversalReader(file)
-    except (ValueError, dpkt.NeedData):
-        raise ValueError(f"{file.name} is not a pcap or pcapng file") from None
-    if not (decode := _LINK_TYPES.get(reader.datalink())):
-        kinds = "Ethernet, Linux cooked, loopback or raw IP"
-        raise ValueError(f"{file.name} has link type {reader.datalink()}, and not {kinds}")
+def _packets(reader: Iterable[tuple[float, bytes]], decode: Callable[[bytes], Any]) -> Iterator[Packet]:
     for time, frame in islice(reader, _MOST_FRAMES):
         try:
             layer = decode(frame)

@@ -27,7 +27,8 @@ from agentsvc_benchmarks.report.model import (
     xs_of,
 )
 
-_COLOURS = ("#555555", "#d55e00", "#e69f00", "#0072b2", "#56b4e9", "#009e73", "#cc79a7", "#6a3d9a", "#8c6d31")
+_COLOURS = ["#555555", "#d55e00", "#e69f00", "#0072b2", "#56b4e9", "#009e73", "#cc79a7", "#6a3d9a"]
+_COLOURS += ["#8c6d31", "#a6c800", "#000000", "#b2182b", "#999999"]
 _MARKERS = "osD^vP<>"
 _MOST_TICKS = 7
 _STYLE: dict[Any, Any] = {
@@ -50,7 +51,7 @@ def sweep_chart(report: Report, points: Points, sweep: Sweep) -> str | None:
     if not (figures := [each for each in sweep.figures if each.chart and each.key in measured]):
         return None
     names, several = series_of(report, points, sweep), len(xs_of(points, sweep)) > 1
-    height = 3.2 + 0.2 * (len(names) // 4) if several else 1.1 + 0.3 * len(names)
+    height = 3.2 + 0.4 * (len(names) // 4) if several else 1.1 + 0.3 * len(names)
     with _drawing(sweep.title, len(figures), height) as (canvas, panels, svg):
         for axes, figure in zip(panels, figures, strict=True):
             (_lines if several else _bars)(axes, report, points, sweep, figure)

@@ -1,5 +1,6 @@
 """The rows of `bench-deploy` as a report."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -60,19 +61,25 @@ def build(rows: Sequence[Row], setup: dict[str, str], remarks: list[str], comple
     if complete:
         points, most = report.points(), max(row.rules for row in rows)
         timed = [row for row in rows if row.seconds]
-        times_of = (
-            f"{_name(row)}: {points.at(_TIME.name, _name(row), most, 'seconds')}"
-            for row in timed
-            if row.rules == most
-        )
-        report.conclusions = [f"{most:,} rules. {'; '.join(times_of) or 'No agent finished'}."]
+        paths: defaultdict[str, list[str]] = defaultdict(list)
+        for row in (row for row in timed if row.rules == most):
+            paths[_path(row)].append(
+                f"{row.agent} takes {points.at(_TIME.name, _name(row), most, 'seconds')}"
+            )
+        report.conclusions = [
+            f"{most:,} rules on {path}: {', and '.join(each)}." for path, each in paths.items()
+        ]
         report.findings = _findings({row.agent: row for row in timed if row.rules == _PUBLISHED_RULES})
     return report
 
 
+def _path(row: Row) -> str:
+    device = "emulated IOS" if row.emulated else row.platform.partition("_")[2]
+    return f"{device} over {row.transport}"
+
+
 def _name(row: Row) -> str:
-    device = "emulated router" if row.emulated else row.platform.partition("_")[2]
-    return f"{row.agent}, {device}, {row.transport}"
+    return f"{row.agent}, {_path(row)}"
 
 
 def _findings(rows: dict[str, Row]) -> list[Finding]:
