@@ -34,7 +34,7 @@ _SCANNED = "1-1024,2049,5201,6000-6063,8080"
 _UNKNOWN, _INTRUDER = "unknown host", "known intruder"
 _SCANNERS = {_UNKNOWN: 2, "listed bad host": BAD_HOST, _INTRUDER: INTRUDER}
 _PAGE_BYTES = (400, 1200, 2000)  # a transaction's three requests
-_TIME = (Figure("ms", "Time", "ms", relative_resolution=0.05),)
+_TIME = (Figure("ms", "Time", "ms", relative_resolution=0.05, chart="log"),)
 
 
 class _Files(NamedTuple):
