@@ -132,7 +132,8 @@ class NftTools(Tools[Nftables]):
 
     def _coprocess(self) -> Coprocess:
         options = "--terse --handle --numeric --interactive"
-        nft = f"env HOME=/nonexistent {shlex.quote(self._paths['nft'])} {options}"  # or it writes a history
+        # Or it writes a history, and under sudo complains of the terminal in the middle of a reply.
+        nft = f"env HOME=/nonexistent TERM=dumb {shlex.quote(self._paths['nft'])} {options}"
         return Coprocess(self._shell, self._command(nft), "describe meta mark", "datatype mark (packet mark)")
 
     async def load(self, batch: Batch) -> None:
