@@ -26,10 +26,11 @@ def reported(folder):
 def started(folder, *arguments):
     command = [sys.executable, "-m", "agentsvc", *map(str, arguments), "--json", "--out", folder]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*command, "--state", folder], **pipes), folder
+    return subprocess.Popen([*command, "--state", folder], **pipes)
 
 
-def finished(process, folder):
+def run(folder, *arguments):
+    process = started(folder, *arguments)
     printed, said = process.communicate(timeout=200)
     assert (folder / "results.json").exists(), said
     report = reported(folder)
@@ -42,26 +43,7 @@ def finished(process, folder):
     return report
 
 
-def run(folder, *arguments):
-    return finished(*started(folder, *arguments))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def background(root, tmp_path_factory):
-    """These two mostly wait on shaped links, so they run beside the other tests, each in a lab of its own."""
-    (pcap := tmp_path_factory.mktemp("capture") / "own.pcap").write_bytes(recorded())
-    options = {"placement": ("--rules", 50, "--seconds", 0.1, "--pcap", pcap), "bandwidth": ()}
-    runs = {
-        name: started(tmp_path_factory.mktemp(name), "bench-firewall", name, *TINY, *own)
-        for name, own in options.items()
-    }
-    yield runs
-    for process, _ in runs.values():
-        with process:
-            process.terminate()
-
-
-def test_levels_close_ports_and_let_the_inside_out(tmp_path):
+def test_levels_close_ports_and_let_the_inside_out(root, tmp_path):
     report = run(tmp_path, "bench-firewall", "levels", *TINY)
     found = lambda scanner: [m for key, m in report["means"].items() if key[2] == scanner]  # noqa: E731
     assert found("unknown host") == [10, 10, 7, 7, 7, 5, 2, 2]
@@ -96,7 +78,7 @@ def test_an_interrupted_run_keeps_its_figures_and_restores_the_users_device(own,
         "--seconds",
         0.1,
     )
-    with started(out, "bench-firewall", "placement", "--quick", *arguments)[0] as process:
+    with started(out, "bench-firewall", "placement", "--quick", *arguments) as process:
         try:
             eventually(lambda: "agentsvc_bench-linear" in rules(), 60)
         finally:
@@ -109,7 +91,7 @@ def test_an_interrupted_run_keeps_its_figures_and_restores_the_users_device(own,
     assert report["means"]["latency-10M", "no rules", "0%", "latency_ms"] is not None
 
 
-def test_bench_deploy_reports_time_against_rules(tmp_path):
+def test_bench_deploy_reports_time_against_rules(root, tmp_path):
     arguments = ("--platform", "linux_nftables", "--transport", "local", "--rules", 20, "--rounds", 2)
     means = run(tmp_path, "bench-deploy", *arguments)["means"]
     assert [
@@ -122,8 +104,11 @@ def test_bench_deploy_reports_time_against_rules(tmp_path):
     assert means["time", "telnet-2006, published", 1000, "seconds"] == 56
 
 
-def test_placement_replays_a_capture_through_every_list(background):
-    report = finished(*background["placement"])
+def test_placement_replays_a_capture_through_every_list(root, tmp_path):
+    (pcap := tmp_path / "own.pcap").write_bytes(recorded())
+    report = run(
+        tmp_path, "bench-firewall", "placement", *TINY, "--rules", 50, "--seconds", 0.1, "--pcap", pcap
+    )
     assert len(report["checks"]) == 4
     assert report["setup"]["Background load"].startswith("own.pcap: 3 packets")
     assert report["answers"] == {"placement": None}  # one run cannot tell
@@ -132,8 +117,8 @@ def test_placement_replays_a_capture_through_every_list(background):
         assert 0 < report["means"]["throughput-100M", series, "25%", "mbps"] < 100
 
 
-def test_bandwidth_finds_planted_faults_and_a_quota_holds(background):
-    report = finished(*background["bandwidth"])
+def test_bandwidth_finds_planted_faults_and_a_quota_holds(root, tmp_path):
+    report = run(tmp_path, "bench-firewall", "bandwidth", *TINY)
     means, answers = report["means"], report["answers"]
     assert (answers["planted shaped link"], answers["planted cap"]) == ("total", "per host")
     assert 180 <= means["planted", "shared link", 4, "mbps"] <= 220
@@ -144,9 +129,11 @@ def test_bandwidth_finds_planted_faults_and_a_quota_holds(background):
     assert not [row for row in report["results"] if row["failed"]]
 
 
-def test_capacity_finds_knees_and_shows_that_modsecurity_blocks(tmp_path):
+def test_capacity_finds_knees_and_shows_that_modsecurity_blocks(root, tmp_path):
     report = run(tmp_path, "bench-firewall", "capacity", *TINY, "--rules", 50, "--seconds", 0.05)
     assert report["checks"]["A request with an SQL injection gets 403 (ModSecurity)"]
     assert report["checks"]["A request with an SQL injection gets 200 (no rules)"]
     assert len(report["answers"]) == 12
-    assert set(report["answers"].values()) <= {"user CPU", "kernel CPU", "load generator"}
+    named = set(report["answers"].values()) - {None}  # a busy machine can fail even the lowest load
+    assert named
+    assert named <= {"user CPU", "kernel CPU", "load generator"}

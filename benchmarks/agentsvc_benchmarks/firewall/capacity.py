@@ -15,6 +15,8 @@ from agentsvc_benchmarks.report.model import (
     RANGE,
     Figure,
     Holds,
+    NotMeasured,
+    Point,
     Points,
     Reading,
     Report,
@@ -172,12 +174,15 @@ def _searches(report: Report, client: _Client, coarser: float) -> Iterator[tuple
 def _knees(report: Report, sweep: str, points: Points) -> str:
     knees = {name: points.at(sweep, name, KNEE, KNEE) for name in report.series}
     report.answers |= {f"bottleneck over {sweep}, {name}": point.limit for name, point in knees.items()}
-    noise = ", within the noise of no rules"
-    each = (
-        f"{name}: {point} ({point.limit}{noise * (point.against_baseline == 'within noise')})"
-        for name, point in knees.items()
-    )
+    if not any(point.estimate for point in knees.values()):
+        raise NotMeasured(f"every search over {sweep} failed")
+    each = (f"{name}: {_described(point)}" for name, point in knees.items())
     return f"The knee over {sweep}. With {'; '.join(each)}."
+
+
+def _described(knee: Point) -> str:
+    noise = ", within the noise of no rules" * (knee.against_baseline == "within noise")
+    return f"{knee} ({knee.limit}{noise})" if knee.estimate else f"failed, {knee.failures[0]}"
 
 
 def _rates(points: Points) -> tuple[str, Holds]:
