@@ -28,7 +28,7 @@ PLATFORM = "linux_nftables"
 _RULES, _NO_QUOTA, _QUOTA, _CAP = "agentsvc", "shared link", "shared link, limit rule", "cap for each host"
 _STREAMS = 8
 _LINK_MBPS, _CAP_MBPS = 200, 20  # the planted faults
-_TOLERANCE = 0.1
+_TOLERANCE, _BUSY_PERCENT = 0.1, 80
 _FILE_BYTES = 64_000_000
 _MBPS = Figure("mbps", "Throughput", "Mbit/s", relative_resolution=0.05)
 _FIGURES = (_MBPS, Figure("cpu", "Firewall's CPU", "%", resolution=5))
@@ -73,13 +73,16 @@ class _Load:
         with self._rig.metered() as load:
             outputs = tools.together(self._rig.outside, commands, seconds)
         moved = list(map(tools.transfer, outputs))
-        return _reading(sum(each.mbps for each in moved), load, max(each.busiest_end for each in moved))
+        ends = [percent for each in moved for percent in each.ends]
+        # In the lab the ends share cores, but those may also be busy with programs that are not ours.
+        shared = load.get("hosts", 0) if sum(ends) > _BUSY_PERCENT / 3 else 0
+        return _reading(sum(each.mbps for each in moved), load, max(shared, *ends))
 
 
-def _reading(mbps: float, load: dict[str, float], busiest_end: float = 0) -> Reading:
-    busiest = max(busiest_end, load.get("hosts", 0))
+def _reading(mbps: float, load: dict[str, float], generator_percent: float) -> Reading:
     values = {"mbps": mbps} | {key: load[key] for key in load.keys() & {"cpu"}}
-    return Reading(values, limit=GENERATOR if busiest > max(80, load.get("cpu", 0)) else None)
+    is_limit = generator_percent > max(_BUSY_PERCENT, load.get("cpu", 0))
+    return Reading(values, limit=GENERATOR if is_limit else None)
 
 
 def plan(rig: Rig, report: Report, options: Options) -> Plan:
@@ -180,7 +183,7 @@ def _downloads(rig: LabRig, arms: Sequence[Arm]) -> Task:
         url = f"ftp://{server}{path}" if "FTP" in x else f"http://{server}:{servers.WEB_PORT}{path}"
         with rig.metered() as load:
             seconds = tools.wget(client, [url])
-        return _reading(_FILE_BYTES * 8 / 1e6 / seconds, load)
+        return _reading(_FILE_BYTES * 8 / 1e6 / seconds, load, load["hosts"])
 
     how = f"wget fetches {_FILE_BYTES // 10**6} MB from Apache or vsftpd, its start and login included."
     xs = [f"{protocol} {way}" for protocol in ("HTTP", "FTP") for way in ("inbound", "outbound")]

@@ -95,7 +95,7 @@ class _Client:
     def _judged(self, reading: Reading, kept_up: bool) -> Reading:
         if not kept_up:
             reading.limit = bottleneck(reading.values["user"], reading.values["kernel"], _free_memory_share())
-            self._rig.await_idle()
+            self._rig.await_idle("apache2")
         return reading
 
 

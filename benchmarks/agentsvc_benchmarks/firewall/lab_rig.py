@@ -5,6 +5,7 @@ look like a slow sender. Steering each node's packets to its own cores (RPS) kee
 """
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -116,22 +117,26 @@ class LabRig(Rig):
         hosts = max(sum(_shares(spent[core])) for core in self._host_cores)
         load |= {"user": user, "kernel": kernel, "cpu": user + kernel, "hosts": hosts}
 
-    def await_idle(self) -> None:
-        """Let the firewall work off what an overload has left, for a second at most."""
-        for _ in range(30):
-            with self.metered() as load:
-                time.sleep(0.03)
-            if load["cpu"] < 50:
+    def await_idle(self, program: str) -> None:
+        """Let a server work off what an overload has left it, for five seconds at most."""
+        before = None
+        for _ in range(125):
+            spent = [text.split()[13:15] for text in self._process_files(program, "stat")]
+            if spent == before:
                 break
+            before = spent
+            time.sleep(0.04)
 
     def memory_of(self, program: str) -> float:
         """In MB, with shared pages counted once."""
-        total = 0
+        sizes = re.findall(r"\nPss: +(\d+)", "".join(self._process_files(program, "smaps_rollup")))
+        return sum(map(int, sizes)) * 1024 / 1e6
+
+    def _process_files(self, program: str, name: str) -> Iterator[str]:
         for process in self._lab.sandbox.path("/proc").glob("[0-9]*"):
-            with suppress(OSError, IndexError):
+            with suppress(OSError):
                 if (process / "comm").read_text().strip() == program:
-                    total += int((process / "smaps_rollup").read_text().split("Pss:")[1].split()[0])
-        return total * 1024 / 1e6
+                    yield (process / name).read_text()
 
     @contextmanager
     def serving(self, node: Node, port: int, *command: str) -> Iterator[None]:

@@ -77,7 +77,7 @@ class _Load:
         output, reading = self._during(link, mbps, tools.iperf3(self._rig.pairs[0], seconds), seconds + 0.1)
         moved = tools.transfer(output)
         return Reading(
-            reading.values | {"mbps": moved.mbps}, limit=GENERATOR if moved.busiest_end > 90 else None
+            reading.values | {"mbps": moved.mbps}, limit=GENERATOR if max(moved.ends) > 90 else None
         )
 
     def _is_queueing(self, reading: Reading) -> bool:

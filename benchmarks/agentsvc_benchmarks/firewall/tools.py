@@ -51,7 +51,7 @@ def replayed_mbps(output: str) -> float:
 
 class Transfer(NamedTuple):
     mbps: float
-    busiest_end: float  # percent of a core
+    ends: tuple[float, float]  # the percent of a core that the client and the server took
 
 
 def iperf3(pair: Pair, seconds: float, *options: str, rate_mbps: float = 0, omit: int = 0) -> str:
@@ -80,7 +80,7 @@ def transfer(output: str) -> Transfer:
     if not (bits := report["end"]["sum_received"]["bits_per_second"]):
         raise ProbeFailed("iperf3: nothing arrived")
     cpu = report["end"]["cpu_utilization_percent"]
-    return Transfer(bits / 1e6, max(cpu["host_total"], cpu["remote_total"]))
+    return Transfer(bits / 1e6, (cpu["host_total"], cpu["remote_total"]))
 
 
 def together(host: Host, commands: Sequence[str], seconds: float) -> list[str]:
