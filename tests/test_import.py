@@ -140,6 +140,24 @@ def test_an_iptables_dump():
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("INPUT", "delivered"),
+        ("FORWARD", "forwarded"),
+        ("OUTPUT", "originated"),
+        ("raw:PREROUTING", ["forwarded", "delivered"]),
+        ("far", ["forwarded", "delivered"]),
+        ("unused", None),
+    ],
+)
+def test_a_chain_keeps_to_the_packets_that_met_it(name, path):
+    rows = ["*raw", "-A PREROUTING -j DROP", "COMMIT", "*filter", "-A INPUT -j near", "-A FORWARD -g far"]
+    rows += ['-A OUTPUT -m comment --comment "no -j far here" -j DROP', "-A near -j far", "-A far -j DROP"]
+    document = imported("\n".join([*rows, "-A unused -j DROP", "COMMIT"]), name=name)
+    assert (document["direction"], document.get("path")) == ("both", path)
+
+
 def test_a_chain_of_denies_is_not_carved_like_a_block_list():
     assert imported("-N bad\n-A bad -s 10.0.0.0/8 -j DROP\n", name="bad")["protect"] is False
 
@@ -247,6 +265,13 @@ ACL, CHAIN = "ip access-list extended a\n permit tcp any any\n", "*filter\n-A IN
         (f"{CHAIN}-A INPUT -m set --match-set bad src -j DROP\nCOMMIT\n", 3, "ipset save"),
         (f"{CHAIN}-A INPUT -j a\n-A a -j a\nCOMMIT\n", 4, "loops"),
         (CHAIN, 1, "no COMMIT"),
+        ("*nat\n-A PREROUTING -j ACCEPT\nCOMMIT\n", 2, "first packet"),
+        ("*raw\n-A PREROUTING -m state --state NEW -j DROP\nCOMMIT\n", 2, "before connection tracking"),
+        (
+            "-A OUTPUT -d 10.0.0.1 -j DROP\n*nat\n-A OUTPUT -j a\n-A a -j DNAT --to 10.0.0.1\nCOMMIT\n",
+            1,
+            "before NAT",
+        ),
         ("192.0.2.1\nexample.com\n", 2, "IP address"),
         ("example.com\n192.0.2.1\n", 1, "IP address"),
         ("192.0.2\n192.0.2.1\n", 1, "IP address"),
@@ -283,14 +308,15 @@ def test_import_of_compile_is_equivalent(platform):
             for _ in range(5)
         ]
         try:
-            policy = read([*rules, {"action": random.choice(["permit", "deny"]), "source": "any"}])[1]
+            rules.append({"action": random.choice(["permit", "deny"]), "source": "any"})
+            policy = read(rules)[1]
         except InputError:
             continue
         if platform == "cisco":
             back = imported("\n".join(ios.compile_policy(policy, "agentsvc")))
         else:
             text = "\n".join(compile_policy(Iptables, policy, Site(exempt=False)))
-            back = imported(text, name="PREROUTING", direction="both")
+            back, policy = imported(text, name="PREROUTING"), read(rules, path=["delivered", "forwarded"])[1]
         assert compare([policy], [meaning(back)]).changes == [], rules
 
 
@@ -321,4 +347,4 @@ def test_each_public_list_imports_or_is_refused_at_a_line():
                     assert error.problems[0].line
                     refused += 1
         counts[folder] = done, refused
-    assert list(counts.values()) == [(160, 0), (24, 19), (23, 7), (2, 0), (8, 0)]
+    assert list(counts.values()) == [(160, 0), (24, 19), (22, 8), (2, 0), (8, 0)]

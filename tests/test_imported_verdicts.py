@@ -1,6 +1,5 @@
 """Imported rules, and the match fields that they need, against real packets."""
 
-import os
 import re
 from ipaddress import ip_address
 from random import Random
@@ -130,7 +129,7 @@ def test_an_imported_chain_gives_the_verdicts_that_the_kernel_gave_the_original(
     linux.run(WIPE)
     linux.start(placement="egress")
     for dump, expected in zip(dumps, verdicts, strict=True):
-        linux.enforce(*imported(dump)["rules"], direction="both")
+        linux.enforce(*imported(dump)["rules"], direction="both", path=imported(dump)["path"])
         assert wrong(linux, PACKETS, expected) == [], dump
     assert sum(0 < sum(each) < len(each) for each in verdicts) >= 5
 
@@ -214,10 +213,10 @@ def stanford():
 
 
 @needs_data
-def test_stanford_lists_keep_their_verdicts(site, stanford):
-    """All of them take a minute, so that needs EVERY_LIST=1."""
+def test_stanford_lists_keep_their_verdicts(site, stanford, full):
+    """All of them take a minute, so that needs --full."""
     site.start()
-    sample = stanford if os.environ.get("EVERY_LIST") else stanford[:: 15 if site.device.profile else 5]
+    sample = stanford if full else stanford[:: 15 if site.device.profile else 5]
     everything = sorted({packet for _, verdicts in sample for packet in verdicts})
     unroutable = set(wrong(site, everything, [True] * len(everything)))  # such as from 127.0.0.1
     assert len(unroutable) < len(everything) / 20

@@ -128,6 +128,9 @@ def diff(before: IO[bytes], after: IO[bytes], seconds: float, as_json: bool) -> 
 @click.option("--code", type=int, help="The ICMP code.")
 @click.option("--source-port", type=int, help="[default: 49152]")
 @click.option("--direction", help="inbound or outbound.  [default: inbound]")
+@click.option(
+    "--path", help="delivered, forwarded or originated.  [default: the files' own, if they have one]"
+)
 @click.option("--tcp-flags", help="Those that are set, like syn,ack.  [default: syn]")
 @click.option("--established", is_flag=True, help="Short for --tcp-flags ack.")
 @click.option("--connection", "state", help="The connection-tracking state.  [default: new]")
@@ -172,6 +175,7 @@ def change_lines(body: Json) -> Iterator[str]:
         yield "no packet changes verdict"
     for change in body["changes"]:
         way = "" if change["direction"] == "both" else f", {change['direction']}"
+        way += f", {path}" if (path := change["example"].get("path")) else ""
         yield f"{change['before']} -> {change['after']}{way}"
         yield "  from {source}; to {destination}; service {service}".format(**change["packets"])
         yield f"  example: {_packet_text(change['example'])}"
@@ -186,8 +190,10 @@ def _trace_files(files: tuple[IO[bytes], ...], fields: Json) -> Json:
     from agentsvc_policies import composition, documents
     from agentsvc_policies.packets import PacketDocument, written_index
 
-    packet = documents.validate(TypeAdapter(PacketDocument), fields).packet()
     read = [read_policy(file, unnamed=Path(file.name).stem) for file in files]
+    if len(paths := {path for each in read for path in each.policy.rules[0].match.paths or ()}) == 1:
+        fields = {"path": paths.pop()} | fields
+    packet = documents.validate(TypeAdapter(PacketDocument), fields).packet()
     written = {each.policy.name: each.document for each in read}
     if len(written) < len(read):
         raise click.UsageError("two of the policies have the same name")

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from agentsvc_policies import tcp_flags
 from agentsvc_policies.address_text import parse_addresses
 from agentsvc_policies.addresses import FAMILIES, Family
+from agentsvc_policies.errors import invalid
 from agentsvc_policies.interfaces import Interfaces
-from agentsvc_policies.model import Direction, Match, Policy, Rule, State
+from agentsvc_policies.model import Direction, Match, Path, Policy, Rule, State
 from agentsvc_policies.services import TCP, WITH_TYPES, Service
 
 EXEMPT = "(exempt)"  # no policy can have this name
@@ -37,6 +38,10 @@ class Packet(NamedTuple):
     code: int = 0  # of ICMP
     in_interface: str = ""
     out_interface: str = ""
+    path: Path | None = None  # None will do while no rule asks
+
+    def going(self, direction: Direction) -> "Packet":
+        return self if direction == "both" else self._replace(direction=direction)
 
     @property
     def detail(self) -> int:
@@ -91,6 +96,7 @@ def as_match(packet: Packet) -> Match:
         (packet.state,),
         in_interfaces=Interfaces((packet.in_interface,)),
         out_interfaces=Interfaces((packet.out_interface,)),
+        paths=packet.path and (packet.path,),
     )
 
 
@@ -105,6 +111,9 @@ def trace(policies: Iterable[Policy], packet: Packet) -> list[Met]:
         if _directions_meet(policy.direction, packet.direction):
             for rule in policy.rules:
                 if rule.family == packet.family and rule.match.overlaps(only, rule.family):
+                    if rule.match.paths and not packet.path:
+                        cause = f"{policy.name} holds only for {' and '.join(rule.match.paths)} packets"
+                        raise invalid(f"{cause}; say if this is delivered, forwarded or originated", "path")
                     met.append((policy, rule))
                     if rule.action != "limit":
                         return met

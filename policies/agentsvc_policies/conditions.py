@@ -8,8 +8,8 @@ from agentsvc_policies.addresses import Family
 from agentsvc_policies.errors import at, invalid, quoted
 from agentsvc_policies.extent import Budget
 from agentsvc_policies.interfaces import Interfaces
-from agentsvc_policies.model import ANY, Match, State
-from agentsvc_policies.schema import RuleDocument, listed
+from agentsvc_policies.model import ANY, Match, Path, State
+from agentsvc_policies.schema import PolicyDocument, RuleDocument, listed
 from agentsvc_policies.services import TCP, UDP, WITH_PORTS, Service, Services
 
 _NO_CONDITION = {"action", "source", "destination", "comment", "log"}
@@ -65,6 +65,28 @@ def read_conditions(rule: RuleDocument, named: Mapping[str, Sequence[str]], budg
         if not holes or not (left := _without(match, holes)):
             raise ValueError("this leaves no service")
     return left
+
+
+def read_paths(document: PolicyDocument) -> tuple[Path, ...] | None:
+    if "path" not in document:
+        return None
+    with at("path"):
+        chosen = {choice(path, get_args(Path)) for path in listed(document["path"])}
+        if len(chosen) == len(get_args(Path)):
+            return None
+        if "originated" in chosen and document.get("direction", "").strip().lower() == "inbound":
+            raise ValueError("a packet that the device originated is never inbound")
+    return tuple(path for path in get_args(Path) if path in chosen)
+
+
+def on_paths(match: Match, paths: tuple[Path, ...]) -> Match:
+    for path, field, chosen in (
+        ("originated", "in_interface", match.in_interfaces),
+        ("delivered", "out_interface", match.out_interfaces),
+    ):
+        if paths == (path,) and chosen and not chosen.has(""):
+            raise invalid(f"it can match no packet: one that is {path} has no {field}", field)
+    return match._replace(paths=paths)
 
 
 def in_family(conditions: list[Match], family: Family) -> list[Match]:

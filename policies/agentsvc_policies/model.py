@@ -12,6 +12,7 @@ from agentsvc_policies.services import Services
 Action = Literal["permit", "deny", "reject", "limit"]
 Direction = Literal["both", "inbound", "outbound"]
 State = Literal["invalid", "established", "related", "new", "untracked"]
+Path = Literal["forwarded", "delivered", "originated"]  # through the device, to it, or made by it
 Subject = Literal["source", "destination"]
 DEFAULT_PRIORITY = 100
 
@@ -28,6 +29,7 @@ class Match(NamedTuple):
     protocols_except: tuple[int, ...] | None = None  # only with no `services`
     in_interfaces: Interfaces | None = None
     out_interfaces: Interfaces | None = None
+    paths: tuple[Path, ...] | None = None  # its policy's
 
     def overlaps(self, other: "Match", family: Family) -> bool:
         return (
@@ -42,6 +44,7 @@ class Match(NamedTuple):
                 or ranges.overlap(self.source_ports, other.source_ports)
             )
             and (not self.states or not other.states or not set(self.states).isdisjoint(other.states))
+            and (not self.paths or not other.paths or not set(self.paths).isdisjoint(other.paths))
             and (not self.flags or not other.flags or bool(self.flags & other.flags))
             and all(
                 not a.protocols_except

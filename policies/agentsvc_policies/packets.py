@@ -8,7 +8,7 @@ from agentsvc_policies import addresses, composition, interfaces, tcp_flags
 from agentsvc_policies.address_text import parse_host
 from agentsvc_policies.composition import Met, Packet
 from agentsvc_policies.errors import at, invalid
-from agentsvc_policies.model import State
+from agentsvc_policies.model import Path, State
 from agentsvc_policies.parsing import Networks, rules_of
 from agentsvc_policies.schema import PolicyDocument
 from agentsvc_policies.services import TCP, WITH_PORTS, WITH_TYPES, parse_protocol, protocol_name
@@ -25,7 +25,10 @@ class PacketDocument(BaseModel):
     code: int = Field(0, ge=0, le=255)
     """The ICMP code."""
     source_port: int = Field(49152, ge=0, le=65535)
-    direction: Literal["inbound", "outbound"] = "inbound"
+    direction: Literal["inbound", "outbound"] | None = None
+    """Default: inbound, unless the device originated it."""
+    path: Path | None = None
+    """Needed if the packet meets a policy that has a path."""
     established: bool = False
     """Short for the flag ack."""
     tcp_flags: str | None = Field(None, examples=["syn"])
@@ -51,7 +54,12 @@ class PacketDocument(BaseModel):
             flags = 0 if text.lower() == "none" else tcp_flags.parse_test(text)[0]
             if self.established and not tcp_flags.ESTABLISHED >> flags & 1:
                 raise ValueError("an established packet has ack or rst")
-        details = self.model_dump(include={"port", "code", "source_port", "direction", "state"})
+        details = self.model_dump(include={"port", "code", "source_port", "path", "state"})
+        details["direction"] = self.direction or ("outbound" if self.path == "originated" else "inbound")
+        if self.path == "originated" and (self.in_interface or self.direction == "inbound"):
+            raise invalid("a packet that the device originated is outbound, and has no in_interface", "path")
+        if self.path == "delivered" and self.out_interface:
+            raise invalid("a packet that is delivered has no out_interface", "path")
         for field in ("in_interface", "out_interface"):
             if name := getattr(self, field):
                 with at(field):
@@ -72,7 +80,7 @@ def describe(packet: Packet) -> dict[str, Any]:
         found |= {"port": packet.port, "code": packet.code}
     if packet.protocol == TCP:
         found["tcp_flags"] = " ".join(tcp_flags.names(packet.flags)) or "none"
-    named = {"in_interface": packet.in_interface, "out_interface": packet.out_interface}
+    named = {"in_interface": packet.in_interface, "out_interface": packet.out_interface, "path": packet.path}
     return (
         found | {"direction": packet.direction, "state": packet.state} | {k: v for k, v in named.items() if v}
     )

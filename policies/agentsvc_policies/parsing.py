@@ -10,18 +10,9 @@ from typing import Any, NamedTuple, cast, get_args
 from agentsvc_policies import addresses, documents, extent, protection, services
 from agentsvc_policies.address_text import AddressReader, parse_host
 from agentsvc_policies.addresses import EVERYTHING, FAMILIES, MAX_MASKED, Addresses, Family, Part
-from agentsvc_policies.conditions import choice, in_family, read_conditions
+from agentsvc_policies.conditions import choice, in_family, on_paths, read_conditions, read_paths
 from agentsvc_policies.errors import InputError, at, invalid
-from agentsvc_policies.model import (
-    ANY,
-    DEFAULT_PRIORITY,
-    Action,
-    Direction,
-    Match,
-    Policy,
-    Rule,
-    Subject,
-)
+from agentsvc_policies.model import DEFAULT_PRIORITY, Action, Direction, Match, Policy, Rule, Subject
 from agentsvc_policies.schema import POLICY_SCHEMA, PolicyDocument, RuleDocument, listed
 from agentsvc_policies.units import parse_bit_rate, parse_seconds
 
@@ -56,7 +47,7 @@ def parse_policy(
     reader = _RuleReader(document, shared, strict)
     rules = reader.rules()
     is_block = all(r.action != "permit" and r.subject for r in rules)
-    catch_alls = [rule for rule in rules if rule.match == ANY and rule.action != "limit"]
+    catch_alls = [rule for rule in rules if rule.match == reader.everything and rule.action != "limit"]
     for rule in catch_alls:
         if rule.action != "permit" and "direction" not in document:
             cause = "this denies everything that is left, so the policy must state its direction"
@@ -146,6 +137,7 @@ class _RuleReader:
         self._written = document["rules"]
         self._strict, self._spare_private = strict, spare_private
         self._budget = extent.Budget()
+        self.everything = Match(paths=read_paths(document))
         self.private: dict[str, None] = {}  # entries that cover a whole private range
         self._services = {name: listed(value) for name, value in document.get("services", {}).items()}
         own: dict[str, Sequence[str]] = {
@@ -197,6 +189,8 @@ class _RuleReader:
         if rule.keys() <= _NOT_MATCH_FIELDS:
             raise ValueError("a rule with no match field must say `source: any`")
         rate, conditions = _rate(rule, action), read_conditions(rule, self._services, self._budget)
+        if paths := self.everything.paths:
+            conditions = [on_paths(match, paths) for match in conditions]
         has_service = not self._strict and any(
             item.strip().lower() not in ("any", "ip") for item in listed(rule.get("service", []))
         )
@@ -228,7 +222,7 @@ class _RuleReader:
                 "it can match no packet: its addresses and services are of different IP families"
             )
         unused = (sources.named or destinations.named) - {made.family for made in rules}
-        if len(written) > 1 and (unused or any(made.match == ANY for made in rules)):
+        if len(written) > 1 and (unused or any(made.match == self.everything for made in rules)):
             raise ValueError("one of these rules may match nothing, or everything")
         return rules
 

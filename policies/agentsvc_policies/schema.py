@@ -70,6 +70,8 @@ class PolicyDocument(TypedDict, total=False):
     """Higher is matched first. Default: 100."""
     direction: str
     """both (default), inbound or outbound."""
+    path: Texts
+    """Linux: only packets that are delivered to the device, forwarded, or originated by it. Default: all."""
     ttl: str | Annotated[float, Field(strict=True)]
     """Seconds, or a duration like 15m. Default: no expiry."""
     protect: bool

@@ -48,6 +48,7 @@ def compare(old: Sequence[Policy], new: Sequence[Policy], seconds: float = SECON
                 [r for p in side if p.direction in ("both", direction) for r in p.rules] for side in sides
             )
             for before, after, packets in _changed(space, *lists, with_log=False):
+                packets &= ~space.on_path("originated") if direction == "inbound" else space.everything
                 groups = _groups(space, sides, direction, (before, after), packets)
                 changes += islice(groups, MOST_GROUPS)
                 complete &= next(groups, None) is None
@@ -134,12 +135,12 @@ def _groups(
 ) -> Iterator[Change]:
     while left.satisfiable():
         space.tick()
-        example = space.example(left)._replace(direction="inbound" if direction == "both" else direction)
+        example = space.example(left).going(direction)
         old, new = (
             next((met for met in composition.trace(side, example) if _verdict(met[1]) == verdict), None)
             for side, verdict in zip(sides, verdicts, strict=True)
         )
-        group = left
+        group = left & space.on_path(example.path) if example.path else left
         for _, rule in filter(None, (old, new)):
             group &= space.of(rule)
         yield Change(*verdicts, direction, _outline(space, group, example.family), example, old, new)

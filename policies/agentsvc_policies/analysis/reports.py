@@ -16,12 +16,8 @@ Documents = Mapping[str, PolicyDocument]  # by name; without its document, joine
 
 
 def findings(document: PolicyDocument, policy: Policy, seconds: float) -> list[Json]:
-    direction = "inbound" if policy.direction == "both" else policy.direction
-
     def described(finding: Finding) -> Json:
-        return finding._asdict() | {
-            "example": packets.describe(finding.example._replace(direction=direction))
-        }
+        return finding._asdict() | {"example": packets.describe(finding.example.going(policy.direction))}
 
     return list(map(described, find_anomalies(written_rules(document, policy), seconds)))
 

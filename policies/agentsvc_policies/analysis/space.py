@@ -16,7 +16,7 @@ from agentsvc_policies.addresses import Family, Masked, Part
 from agentsvc_policies.composition import Packet
 from agentsvc_policies.errors import TooComplex
 from agentsvc_policies.interfaces import Interfaces
-from agentsvc_policies.model import Match, Rule, State
+from agentsvc_policies.model import Match, Path, Rule, State
 from agentsvc_policies.ranges import Ranges, Span
 from agentsvc_policies.services import ICMP, ICMPV6, TCP, UDP, WITH_PORTS, WITH_TYPES, flattened
 
@@ -25,6 +25,7 @@ Packets = BCDDFunction
 SECONDS = 60.0
 MAX_NODES = 16_000_000  # about 700 MB
 _STATES: tuple[State, ...] = get_args(State)
+_PATHS: tuple[Path, ...] = get_args(Path)
 
 # Each field's bits, and the value that examples have where they can. With addresses before services,
 # ClassBench's fw1_10k needs more than eight times the nodes.
@@ -34,6 +35,7 @@ _FIELDS = {
     "source_port": (16, 49152),
     "flags": (6, tcp_flags.BITS["syn"]),
     "state": (3, _STATES.index("new")),
+    "path": (2, 0),
     "in": (16, 0),
     "out": (16, 0),
     "source4": (32, 0xC6336401),
@@ -68,7 +70,12 @@ class Space:
         self._bytes: dict[tuple[str, int, int, int], Packets] = {}
         self._parts: dict[tuple[str, bool, Part], Packets] = {}
         self._conditions: dict[tuple[Family, Match], Packets] = {}
-        self._interfaces = _telling_names(rules)
+        asked = {(r.match.in_interfaces, r.match.out_interfaces, r.match.paths) for r in rules}
+        self._interfaces = _telling_names({chosen for each in asked for chosen in each[:2]})
+        self._has_paths = any(each[2] for each in asked)
+        self._possible = self.everything
+        for path, lacking in (("originated", "in"), ("delivered", "out")) if self._has_paths else ():
+            self._possible &= self.on_path(path).imp(self._among(lacking, [not n for n in self._interfaces]))
         self._usual_protocols = [
             self.values("service", (protocol << 16, protocol + 1 << 16)) & self.family(family)
             for protocol, family in ((TCP, 4), (TCP, 6), (UDP, 4), (UDP, 6), (ICMP, 4), (ICMPV6, 6))
@@ -84,6 +91,9 @@ class Space:
 
     def family(self, family: int) -> Packets:
         return self._bits["family"][0] if family == 6 else ~self._bits["family"][0]
+
+    def on_path(self, *paths: str) -> Packets:
+        return self._among("path", [path in paths for path in _PATHS])
 
     def of(self, rule: Rule) -> Packets:
         family, match = rule.family, rule.match
@@ -121,6 +131,7 @@ class Space:
         protocol, port = divmod(values["service"], 65536)
         port, code = divmod(port, 256) if protocol in WITH_TYPES else (port, 0)
         has_ports = protocol in WITH_PORTS
+        path = _at(_PATHS, values["path"]) if self._has_paths else None
         return Packet(
             family,
             values[f"source{family}"],
@@ -128,11 +139,13 @@ class Space:
             protocol,
             values["source_port"] if has_ports else 0,
             port if has_ports or protocol in WITH_TYPES else 0,
+            direction="outbound" if path == "originated" else "inbound",
             flags=values["flags"],
             state=_at(_STATES, values["state"]),
             code=code,
             in_interface=_at(self._interfaces, values["in"]),
             out_interface=_at(self._interfaces, values["out"]),
+            path=path,
         )
 
     def seen_in(self, field: str, packets: Packets, most: int) -> tuple[bool, Ranges, bool]:
@@ -160,12 +173,14 @@ class Space:
             yield from self._blocks(field, high, base + (1 << free - 1), free - 1)
 
     def _of_conditions(self, family: Family, match: Match) -> Packets:
-        found = self.family(family) & self.values("source_port", match.source_ports)
+        found = self._possible & self.family(family) & self.values("source_port", match.source_ports)
         found &= self.values("service", flattened(match.services, match.protocols_except))
         if match.flags:
             found &= reduce(or_, (self._masked("flags", *test) for test in tcp_flags.tests(match.flags)))
         if match.states:
             found &= self._among("state", [state in match.states for state in _STATES])
+        if match.paths:
+            found &= self.on_path(*match.paths)
         for field, chosen in (("in", match.in_interfaces), ("out", match.out_interfaces)):
             if chosen:
                 found &= self._among(field, list(map(chosen.has, self._interfaces)))
@@ -209,9 +224,8 @@ def _at(choices: Sequence[T], number: int) -> T:
     return choices[min(number, len(choices) - 1)]
 
 
-def _telling_names(rules: Iterable[Rule]) -> list[str]:
+def _telling_names(sets: Iterable[Interfaces | None]) -> list[str]:
     """One interface name for each way in which the rules can treat a name."""
-    sets: set[Interfaces | None] = {s for r in rules for s in (r.match.in_interfaces, r.match.out_interfaces)}
     given = {name for each in sets if each for name in each.names + each.but} - {"*"}
     found = {"", *(name for name in given if not name.endswith("*"))}
     for stem in (name[:-1] for name in given if name.endswith("*")):

@@ -9,7 +9,7 @@ from agentsvc_policies import addresses, ranges
 from agentsvc_policies.address_text import parse_addresses
 from agentsvc_policies.addresses import EVERYTHING, Family, Masked, Part
 from agentsvc_policies.errors import InputError, Problem, quoted
-from agentsvc_policies.model import Direction
+from agentsvc_policies.model import Direction, Path
 from agentsvc_policies.schema import MAX_RULES
 
 Fields = dict[str, Any]  # of a rule, as a policy writes them
@@ -20,6 +20,7 @@ WHOLE = {4: "0.0.0.0/0", 6: "::/0"}  # `any` would take in the other family too
 class Imported:
     name: str
     direction: Direction
+    paths: Sequence[Path] = ()  # none: every path
     rules: list[Fields] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)  # where each rule came from
     networks: dict[str, list[str]] = field(default_factory=dict)

@@ -52,6 +52,7 @@ def import_policy(raw: bytes, label: str, choices: Choices) -> tuple[dict[str, A
         raise refusal(None, "there is no rule in it that decides a packet")
     name = re.sub(r"[^A-Za-z0-9._:@+-]+", "-", found.name or label).strip("._:@+-")[:200] or "imported"
     document: dict[str, Any] = {"name": name, "direction": choices.direction or found.direction}
+    document |= {"path": list(found.paths) if found.paths[1:] else found.paths[0]} if found.paths else {}
     document |= {"targets": list(choices.targets)} if choices.targets else {}
     body = ({"networks": found.networks} if found.networks else {}) | {"rules": found.rules}
     if kind != "blocklist" and _is_block(document | body, found):  # or addresses would be carved out of it

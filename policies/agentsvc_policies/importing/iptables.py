@@ -1,20 +1,24 @@
 """An iptables chain, and all that it jumps to, as one first-match list."""
 
+from typing import get_args
+
 from agentsvc_policies.errors import quoted
 from agentsvc_policies.importing import boxes
 from agentsvc_policies.importing.boxes import ALL, Box
 from agentsvc_policies.importing.common import Imported, choose, on_line, refusal, unsupported
 from agentsvc_policies.importing.iptables_dump import BUILT_IN, Dump, Place, read_dump
 from agentsvc_policies.importing.iptables_rules import LOGGING, ChainRule, RuleReader
-from agentsvc_policies.model import Direction
+from agentsvc_policies.model import Path
 
 _ACTIONS = {"ACCEPT": "permit", "DROP": "deny", "REJECT": "reject"}
-_DIRECTIONS: dict[str, Direction] = {"INPUT": "inbound", "PREROUTING": "inbound", "OUTPUT": "outbound"}
-_REACH = {
-    "inbound": "all that enters by interfaces.outside, forwarded or not; list every interface there",
-    "outbound": "all that does not enter by interfaces.outside, forwarded or not",
-    "both": "the device's own traffic as well as what it forwards",
+_PATHS: dict[str, set[Path]] = {
+    "INPUT": {"delivered"},
+    "FORWARD": {"forwarded"},
+    "OUTPUT": {"originated"},
+    "PREROUTING": {"delivered", "forwarded"},
+    "POSTROUTING": {"forwarded", "originated"},
 }
+_REWRITING = {"DNAT", "REDIRECT", "NETMAP"}
 _MOST_DEPTH = 100
 _MOST_STEPS = 500_000
 
@@ -22,20 +26,63 @@ _MOST_STEPS = 500_000
 def read(text: str, name: str | None) -> Imported:
     dump = read_dump(text)
     places = _chosen(dump, name)
-    chain = places[0].chain
-    result = Imported(chain, _DIRECTIONS.get(chain, "both"))
-    result.note(f"a policy has no chains: as {result.direction}, it filters {_REACH[result.direction]}")
+    result = Imported(places[0].chain, "both", _paths(dump, places))
+    if (
+        "delivered" in result.paths
+        and "forwarded" in result.paths
+        and _rewrites(dump, places[0], "PREROUTING")
+    ):
+        result.note(
+            "the dump rewrites destinations; `placement: ingress` matches before that, `egress` after"
+        )
+    elif ("delivered" in result.paths) != ("forwarded" in result.paths):
+        result.note("its `path` needs a Linux device with `placement: egress`")
+    if places[0].chain not in BUILT_IN:
+        result.note("the conditions of the rules that jump to this chain are not part of it")
     for place in places:
+        first = len(result.rules)
         _Walk(dump, place, result).run()
+        _check_timing(dump, place, result, first)
     if dump.family_is_assumed:
         result.note("nothing in the dump names its IP family; read as IPv4")
-    if any(" DNAT" in row.text or " REDIRECT" in row.text for c in dump.chains.values() for row in c.rows):
-        result.note(
-            "the dump rewrites destinations; with `placement: egress` a policy sees them as filter did"
-        )
     if others := [_label(p) for p in _in_use(dump) if _label(p) != _label(places[0])]:
         result.note(f"other chains are not part of it: {', '.join(dict.fromkeys(others))}")
     return result
+
+
+def _paths(dump: Dump, places: list[Place]) -> list[Path]:
+    """Those of the built-in chains that lead to a chain. With none, it is not known what it is for."""
+    found = {
+        frozenset(
+            path
+            for hook, paths in _PATHS.items()
+            if place.chain == hook or place.chain in dump.targets(place._replace(chain=hook))
+            for path in paths
+        )
+        for place in places
+    }
+    if len(found) > 1:
+        raise refusal(None, "IPv4 and IPv6 use this chain for different packets; import one dump at a time")
+    paths = found.pop()
+    return [path for path in get_args(Path) if path in paths] if len(paths) < len(get_args(Path)) else []
+
+
+def _rewrites(dump: Dump, place: Place, hook: str) -> bool:
+    return not _REWRITING.isdisjoint(dump.targets(Place(place.family, "nat", hook)))
+
+
+def _check_timing(dump: Dump, place: Place, result: Imported, first: int) -> None:
+    """A policy meets a packet after connection tracking and, if the device made it, before NAT."""
+    if place.table == "nat":
+        raise refusal(dump.chains[place].line, "the nat table sees only a connection's first packet")
+    after_nat = place.table in ("filter", "security") or place.chain == "POSTROUTING"
+    rewritten = after_nat and "originated" in result.paths and _rewrites(dump, place, "OUTPUT")
+    for line, rule in zip(result.lines[first:], result.rules[first:], strict=True):
+        if place.table == "raw" and "state" in rule:
+            raise refusal(line, "the raw table comes before connection tracking, and a policy after it")
+        if rewritten and any(key.startswith(("destination", "service", "out_interface")) for key in rule):
+            cause = "nat:OUTPUT rewrites destinations before this rule sees them"
+            raise refusal(line, f"{cause}, but a policy meets the device's own packets before NAT")
 
 
 def _label(place: Place) -> str:

@@ -11,6 +11,7 @@ from agentsvc_policies.importing.common import number, on_line, refusal
 BUILT_IN = ("INPUT", "FORWARD", "OUTPUT", "PREROUTING", "POSTROUTING")
 _TOOL = re.compile(r"\bip(6?)tables(?:-nft|-legacy)?-(?:save|restore)")
 _SIGNS_OF_IPV6 = re.compile(r" (?:-[sd] [0-9a-fA-F]*:|-p (?:ipv6-icmp|icmpv6)|--reject-with icmp6)")
+_JUMP = re.compile(r'"(?:[^"\\]|\\.)*"|(?<!\S)(?:-[jg]|--jump|--goto)\s+(\S+)')
 _COUNTERS = re.compile(r"^\[\d+:\d+\] *")
 
 
@@ -37,6 +38,16 @@ class Dump:
     chains: dict[Place, Chain] = field(default_factory=dict)
     sets: dict[str, list[Row]] = field(default_factory=dict)  # the `create` row, then each `add`
     family_is_assumed: bool = False
+
+    def targets(self, start: Place) -> set[str]:
+        """The targets and chains that a chain leads to, by any number of jumps."""
+        found, waiting = set[str](), [start]
+        while waiting:
+            for row in chain.rows if (chain := self.chains.get(waiting.pop())) else ():
+                new = {target for target in _JUMP.findall(row.text) if target} - found
+                found |= new
+                waiting += (start._replace(chain=target) for target in new)
+        return found
 
 
 def read_dump(text: str) -> Dump:

@@ -32,6 +32,10 @@ def check(policy: Policy) -> None:
     """Raise InputError for anything that an access list cannot express."""
     for rule in policy.rules:
         match, where = rule.match, ("rules", rule.written.start)
+        if match.paths:
+            raise invalid(
+                "an IOS access list cannot tell the router's own packets from forwarded ones", "path"
+            )
         if rule.action in ("reject", "limit"):
             raise invalid(f"IOS access lists have no {rule.action}", *where, "action")
         if match.states:

@@ -13,6 +13,9 @@ from agentsvc_policies.model import Policy
 def check_placement(policy: Policy, placement: str) -> None:
     """A packet that has just arrived has no route yet. All that is known is that it will not leave by lo."""
     for rule in policy.rules if placement == "ingress" else ():
+        if (paths := rule.match.paths) and ("delivered" in paths) != ("forwarded" in paths):
+            cause = "NAT and routing decide whether a packet is delivered or forwarded"
+            raise invalid(f"{cause}, so this needs the placement egress", "path")
         if (leaves := rule.match.out_interfaces) and {*leaves.names, *leaves.but} - {"*", "lo"}:
             cause = "is not known when a packet arrives, so it needs the placement egress"
             raise invalid(

@@ -12,14 +12,15 @@ from itertools import groupby, product
 
 from agentsvc_policies.addresses import BITS, Family
 from agentsvc_policies.errors import at
-from agentsvc_policies.linux import iptables_matches, steps
+from agentsvc_policies.linux import iptables_matches, iptables_paths, steps
 from agentsvc_policies.linux.lines import Clause, Line, SetSpec, Site, digest
 from agentsvc_policies.linux.steps import Batch, Dialect, ListedRule, Listing, NewRule, Step
-from agentsvc_policies.model import Policy
+from agentsvc_policies.model import Path, Policy
 from agentsvc_policies.services import NAMES
 
 _MARK = "0xa9e50000/0xffff0000"
 _FILTER_HOOKS = ("INPUT", "FORWARD", "OUTPUT")
+_ENTRIES: dict[str, Path] = {"in": "delivered", "through": "forwarded", "out": "originated"}
 _SET_SIZE = 1 << 26  # only a limit: an ipset grows as it fills
 _RULE = re.compile(r"(?:\[(\d+):(\d+)\] )?(-A (\S+) .*)")
 _COMMENT = re.compile(r'--comment "([^"]*)"')
@@ -64,7 +65,8 @@ class Iptables(Dialect):
         fields.append([(f"-g {self._prefix}{verdict.helper}" if verdict.helper else target, ())])
         for choices in product(*fields):
             text = " ".join(text for text, _ in choices if text)
-            yield Line(text, tuple(spec for _, specs in choices for spec in specs))
+            sets = tuple(spec for _, specs in choices for spec in specs)
+            yield Line(text, sets, iptables_paths.HELPER if match.paths else None)
 
     def reassembly(self) -> Line:
         return Line("-m conntrack --ctstate UNTRACKED")
@@ -170,7 +172,7 @@ class Iptables(Dialect):
     def _hooks(self) -> list[tuple[str, str]]:
         hooks = {
             "ingress": [("PREROUTING", "in"), ("OUTPUT", "out")],
-            "egress": [("INPUT", "in"), ("FORWARD", "rules"), ("OUTPUT", "out")],
+            "egress": [("INPUT", "in"), ("FORWARD", "through"), ("OUTPUT", "out")],
             None: [],
         }
         return [(hook, self._prefix + chain) for hook, chain in hooks[self.site.placement]]
@@ -200,7 +202,7 @@ class Iptables(Dialect):
     def _commands(self, step: Step, listing: Listing) -> Iterator[tuple[str, str]]:
         match step:
             case steps.WriteFrame(helpers):
-                yield from self._frame(helpers, listing)
+                yield from self._frame(frozenset(" ".join(helpers).split()), listing)
             case steps.InsertRule(rule, _, None):
                 yield "mangle", f"-A {self._rules} {_commented(rule)}"
             case steps.InsertRule(rule, position, _):
@@ -232,9 +234,15 @@ class Iptables(Dialect):
             if f"log_{action}" in helpers:
                 log = f'-m limit --limit 10/second -j LOG --log-prefix "{self.site.name} {action}: "'
                 yield from self._chain("mangle", f"log_{action}", [log, end])
-        for name in ("in", "out"):
-            exempt = self._exemptions(leaving=name == "out") if self.site.exempt else []
-            yield from self._chain("mangle", name, [*(f"{r} -j RETURN" for r in exempt), f"-j {self._rules}"])
+        flips = iptables_paths.chains(self._rules)
+        marks = iptables_paths.HELPER in helpers or flips.keys() & listing.chains  # old rules may need them
+        for name, rules in flips.items() if marks else ():
+            yield from self._chain("mangle", name, rules)
+        for name, path in _ENTRIES.items():
+            exempt = self._exemptions(name == "out") if self.site.exempt and name != "through" else []
+            rules = [f"{rule} -j RETURN" for rule in exempt]
+            rules += iptables_paths.entry(path, self._prefix) if marks else ()
+            yield from self._chain("mangle", name, [*rules, f"-j {self._rules}"])
         yield from (("mangle", f"-I {hook} -j {chain}") for hook, chain in self._hooks())
 
     def _refusal(self) -> Iterator[tuple[str, str]]:

@@ -7,6 +7,7 @@ from agentsvc_policies import addresses, interfaces, ranges, services, tcp_flags
 from agentsvc_policies.addresses import BITS, Family, Masked, Part
 from agentsvc_policies.errors import invalid
 from agentsvc_policies.interfaces import EVERY, Interfaces
+from agentsvc_policies.linux import iptables_paths
 from agentsvc_policies.linux.lines import CONSTANT, Members, SetSpec, digest
 from agentsvc_policies.model import Direction, Match
 from agentsvc_policies.ranges import Ranges
@@ -43,6 +44,7 @@ def fields(
         side = {"both": EVERY, "inbound": Interfaces(outside), "outbound": Interfaces(but=outside)}[direction]
         first = list(_interfaces(family, "-i", "src", interfaces.intersect(entered, side)))
     return [
+        [(iptables_paths.match(match.paths), ())],
         first,
         list(_interfaces(family, "-o", "dst", match.out_interfaces or EVERY)),
         _address(family, "src", match.source),

@@ -10,12 +10,21 @@ from agentsvc_policies.interfaces import EVERY, Interfaces
 from agentsvc_policies.linux import steps
 from agentsvc_policies.linux.lines import METER, Clause, Line, Lookup, Members, SetSpec, Site, digest
 from agentsvc_policies.linux.steps import Batch, Dialect, ListedRule, Listing, NewRule, Step
-from agentsvc_policies.model import Match, Policy
+from agentsvc_policies.model import Match, Path, Policy
 from agentsvc_policies.services import NAMES, TCP, UDP, WITH_PORTS, WITH_TYPES
 
 _METERED_SOURCES = 262_144
 _BLOCK = re.compile(r"^\t(set|chain) (\S+) \{[^\n]*\n(.*?)^\t\}", re.MULTILINE | re.DOTALL)
 _COUNTER = re.compile(r"counter packets (\d+) bytes (\d+)")
+_PATHS: dict[tuple[Path, ...] | None, list[list[str]]] = {  # by the interface that a hook lacks
+    None: [[]],
+    ("forwarded",): [["iif != 0", "oif != 0"]],
+    ("delivered",): [["oif 0"]],
+    ("originated",): [["iif 0"]],
+    ("forwarded", "delivered"): [["iif != 0"]],
+    ("forwarded", "originated"): [["oif != 0"]],
+    ("delivered", "originated"): [["oif 0"], ["iif 0"]],
+}
 _COMMENT = re.compile(r'comment "([^"]*)"$')
 
 
@@ -70,13 +79,14 @@ class Nftables(Dialect):
         target = (
             f"goto {verdict.helper}" if verdict.helper else "accept" if verdict.action == "permit" else "drop"
         )
-        for entered, leaves, transport, flags in product(
+        for path, entered, leaves, transport, flags in product(
+            _PATHS[match.paths],
             _interfaces("iifname", match.in_interfaces),
             _interfaces("oifname", match.out_interfaces),
             _transports(match),
             _flags(match.flags),
         ):
-            text = " ".join([*words, *entered, *leaves, *transport, *flags, *last, "counter", target])
+            text = " ".join([*path, *words, *entered, *leaves, *transport, *flags, *last, "counter", target])
             yield Line(text, tuple(sets))
 
     def reassembly(self) -> Line:
