@@ -11,11 +11,14 @@ from agentsvc_policies.errors import invalid
 
 def claim_name(owner: str, tag: str, address: str, destination: bool) -> str:
     """One name for each owner, tag and address, however the address is written."""
+    return claim_prefix(owner, tag, destination) + plain_address(address).replace("/", "_")
+
+
+def plain_address(address: str) -> str:
     family, [part] = next(iter(parse_addresses([address]).items()))
     if part == EVERYTHING[family]:
         raise invalid("a block cannot cover every address")
-    plain = next(addresses.describe(family, part)).replace("/", "_")
-    return claim_prefix(owner, tag, destination) + plain
+    return next(addresses.describe(family, part))
 
 
 def claim_prefix(owner: str, tag: str, destination: bool) -> str:

@@ -1,23 +1,22 @@
 """How long a block takes while the same token repeats an alert for another address 10,000 times.
 
-As root: python benchmarks/alert_storm.py
+Also how long the client takes to start. As root: python benchmarks/alert_storm.py
 """
 
 import http.client
 import json
 import multiprocessing
 import os
-import secrets
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from itertools import count
 
 from agentsvc.client import Client
 from agentsvc_benchmarks.lab import DEVICES, Lab
+from agentsvc_benchmarks.lab.serving import serving
 
 REPEATS, LOUD = 10_000, "192.0.2.7"
 _ALERT = {"status": "firing", "labels": {"source_ip": LOUD}, "fingerprint": "f"}
@@ -53,7 +52,8 @@ def block_ms(client: Client, addresses: Iterator[str]) -> float:
 
 
 def summary(times: list[float]) -> str:
-    return f"{len(times)} blocks: median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms"
+    median, p95 = statistics.median(times), sorted(times)[len(times) * 95 // 100]
+    return f"{len(times)} times: median {median:.1f} ms, 95% {p95:.1f} ms, slowest {max(times):.1f} ms"
 
 
 def measure(url: str, admin: Client) -> None:
@@ -75,24 +75,14 @@ def measure(url: str, admin: Client) -> None:
 
 
 def main() -> None:
-    with Lab(DEVICES[:1]) as lab, lab.entered(), tempfile.TemporaryDirectory() as state:
-        inventory, token = json.loads(lab.inventory.read_text()), secrets.token_urlsafe()
+    with Lab(DEVICES[:1]) as lab, lab.entered():
+        inventory = json.loads(lab.inventory.read_text())
         del inventory["devices"][DEVICES[0].name]["probes"]
         lab.inventory.write_text(json.dumps(inventory))
-        command = [sys.executable, "-m", "agentsvc", "serve", "--json", "--port", "0", "--state", state]
-        with subprocess.Popen(
-            [*command, "--inventory", str(lab.inventory)],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | {"AGENTSVC_ADMIN_TOKEN": token},
-        ) as service:
-            try:
-                assert service.stdout
-                url = json.loads(service.stdout.readline())["url"]
-                measure(url, Client(url, token))
-                time_command(url, token)
-            finally:
-                service.terminate()
+        with serving(lab.inventory) as (url, token):
+            measure(url, Client(url, token))
+            time_command(url, token)
+    time_import()
 
 
 def time_command(url: str, token: str) -> None:
@@ -103,6 +93,13 @@ def time_command(url: str, token: str) -> None:
         subprocess.run(command, env=os.environ | {"AGENTSVC_TOKEN": token}, check=True, capture_output=True)
         times.append((time.perf_counter() - start) * 1000)
     print("`agentsvc block`, from start to exit:", summary(times))
+
+
+def time_import() -> None:
+    for module in ("agentsvc.client", "requests"):
+        script = f"from time import perf_counter as now; start = now(); import {module}; print(now() - start)"
+        times = [float(subprocess.check_output([sys.executable, "-c", script])) * 1000 for _ in range(11)]
+        print(f"`import {module}`:", summary(times))
 
 
 if __name__ == "__main__":

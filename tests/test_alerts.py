@@ -64,7 +64,8 @@ def test_no_detector_can_block_a_protected_address(nft, role):
     for address in (B, f"::ffff:{B}", nft.device.management, "169.254.0.9"):
         assert results(client.alert([{"address": address}])) == {address: "refused"}
         assert notify(client, (address, "f", "firing")) == {address: "refused"}
-        assert results(client.forward_suricata(eve(source={"ip": address}))) == {address: "refused"}
+        [outcome] = client.forward_suricata(eve(source={"ip": address}))
+        assert outcome["result"] in ("ignored", "refused")
         command = {
             "action": "deny",
             "target": {"ipv4_connection": {"src_addr": address.split(":")[-1], "dst_port": 80}},
@@ -128,17 +129,62 @@ def test_ten_thousand_repeats_use_up_neither_the_rate_nor_the_store(nft, full):
 
 def test_an_address_stays_blocked_while_any_of_its_alerts_fires_even_across_a_restart(nft):
     token = nft.start().token()
-    agent, many = Client(nft.url, token), [(B, f"f{n}", "firing") for n in range(40)]
-    assert notify(agent, (A, "one", "firing"), (A, "two", "firing"), *many) == {A: "blocked", B: "blocked"}
-    assert notify(agent, *((B, f, "resolved") for _, f, _ in many[1:])) == {B: "kept"}
+    agent, many = Client(nft.url, token), [(B, f"f{n}", "firing") for n in range(51)]
+    assert notify(agent, (A, "one", "firing"), (A, "two", "firing"), *many[1:]) == {
+        A: "blocked",
+        B: "blocked",
+    }
+    assert notify(agent, *((B, f, "resolved") for _, f, _ in many[2:])) == {B: "kept"}
     agent = Client(nft.start().url, token)
-    assert notify(agent, (A, "one", "resolved"), (B, "f0", "resolved")) == {A: "kept", B: "lifted"}
+    assert notify(agent, (A, "one", "resolved"), (B, "f1", "resolved")) == {A: "kept", B: "lifted"}
     assert passing(nft, A, B) == [False, True]
     assert seconds_left(nft) > 4 * 3600
     assert notify(agent, (A, "two", "resolved"), *many) == {A: "lifted", B: "blocked"}
-    agent = Client(nft.start().url, token)
-    assert notify(agent, (B, "f0", "resolved")) == {B: "kept"}
+    assert notify(agent, *((B, f, "resolved") for _, f, _ in many)) == {B: "kept"}  # too many: it must expire
     assert passing(nft, A, B) == [True, False]
+
+
+def test_one_alert_never_takes_away_what_another_asked_for(fleet):
+    token = fleet.start().token()
+
+    def result(targets=None, **alert):
+        return Client(fleet.url, token).alert([{"address": A, **alert}], targets=targets)[0]["result"]
+
+    def devices():
+        return sorted(fleet.api.get("/policies")["policies"][0]["devices"])
+
+    assert [result(["fw-nft"], reason="scan"), result(["fw-ipt"], reason="brute")] == ["blocked"] * 2
+    assert [result(["fw-nft"], reason="scan"), result(["fw-ipt"], reason="brute")] == ["repeated"] * 2
+    assert result(["fw-ipt"], reason="brute", status="resolved") == "kept"
+    assert (devices(), passing(fleet, A)) == (["fw-ipt", "fw-nft"], [False])
+    fleet.start()
+    assert result(["fw-nft"], ttl="2h") == "renewed"
+    assert [result(reason=each, status="resolved") for each in ("unknown", "scan")] == ["kept"] * 2
+    assert result(status="resolved") == "lifted"
+
+
+def test_an_alert_that_was_decided_on_an_old_version_is_decided_again(nft):
+    agent, catalog = nft.start().client("ids"), nft.service.catalog
+    notify(agent, (A, "one", "firing"))
+    [(name, old)] = catalog.active.items()
+    notify(agent, (A, "two", "firing"))
+
+    class Lagging(dict):
+        stale = iter([old])
+
+        def get(self, key, default=None):
+            return next(self.stale, super().get(key, default))
+
+    catalog.active = Lagging(catalog.active)
+    assert notify(agent, (A, "one", "resolved")) == {A: "kept"}
+    assert passing(nft, A) == [False]
+    assert nft.api.get(f"/policies/{name}")["version"] == 3
+
+
+def test_each_address_of_a_dry_run_counts_against_the_rate(nft):
+    agent = nft.start().client("ids", rate=0.2)
+    agent.call("POST", "/alerts", {"dry_run": True}, json={"alerts": [{"address": a} for a in hosts(5)]})
+    assert refusal(agent.alert, [{"address": A}]).startswith("503")
 
 
 @pytest.mark.skipif(not PAYLOADS.exists(), reason="../shared/data is absent")
@@ -166,6 +212,7 @@ def test_the_recorded_messages(nft):
         (eve(), [A]),
         (eve(SERVER, A), [A]),  # a response, or a check-in
         (eve(SERVER, A, source={"ip": B}), [B]),
+        (eve(SERVER, A, source={"ip": SERVER}), []),  # a proxy of ours
         (eve("2001:db8:1::1", "2001:0db8:0002::0009"), ["2001:0db8:0002::0009"]),
         (eve(A, B) + eve(SERVER, SERVER) + eve(proto="UDP") + eve(severity=3) + eve(None, None), []),
         (b"\xef\xbb\xbf" + eve().replace(b"\n", b"\r\n\r\n") + eve(B), [A, B]),
@@ -173,7 +220,7 @@ def test_the_recorded_messages(nft):
         (json.dumps(json.loads(eve()), indent=2).encode(), [A]),
         (eve()[:40] + b"\n\xff\n" + eve("0.0.0.0/1") + eve(severity="high") + eve(B), [B]),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_which_end_of_a_suricata_alert_is_the_attacker(raw, attackers):
     reading = suricata.read(raw, [SERVER, "2001:db8:1::/48"], 2, False, None)

@@ -10,12 +10,13 @@ import pytest
 import requests
 
 from agentsvc import feed, reports, server
-from agentsvc.client import Client, Unreachable, shapes
+from agentsvc.client import Client, ServiceError, Unreachable, shapes
+from agentsvc.client.connection import open_session
 from agentsvc.integrations.alerts import Outcome
 from agentsvc.store.records import Batch, Event
 from agentsvc.store.tables import changes
 from tests.conftest import TOKEN, refusal
-from tests.recipes import A, B, passing, recipe
+from tests.recipes import A, B, mock_server, passing, recipe
 
 
 def test_the_recipe(nft, capsys):
@@ -59,6 +60,51 @@ def test_a_change_whose_reply_is_lost_is_made_once(nft, monkeypatch):
     with pytest.raises(Unreachable):
         api.call("POST", "/tokens", json={"name": "once", "role": "viewer"})
     assert sent.count("/tokens") == 1
+
+
+def problem(status):
+    return (
+        status,
+        {"status": status, "detail": "busy", "errors": []},
+        {"Content-Type": "application/problem+json"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("replies", "raised"),
+    [
+        ([(401, {"message": "log in"})], ServiceError),
+        ([(302, {}, {"Location": "/blocks"})], ServiceError),  # it would come back as a GET
+        ([(502, {"message": "no upstream"})] * 2, Unreachable),
+        ([(504, b""), problem(503)], Unreachable),  # the first may have been made
+    ],
+)
+def test_a_proxys_answer_never_passes_for_a_reply(replies, raised):
+    left = list(replies)
+    with mock_server(lambda _: left.pop(0)) as url, pytest.raises(ServiceError) as caught:
+        Client(url, TOKEN, retries=1).block(A)
+    assert (caught.type, left) == (raised, [])
+
+
+def test_events_outlast_a_busy_service_and_skip_a_torn_frame():
+    stream, positions = {"Content-Type": "text/event-stream"}, []
+    frame = b'event: drift\ndata: {"number": 8}\nid: 8\n\n'
+    replies = [(200, b"id: 7\n\n" + frame[:-1], stream), problem(429), problem(503), (200, frame, stream)]
+    with mock_server(lambda http: positions.append(http.headers["Last-Event-ID"]) or replies.pop(0)) as url:
+        assert next(Client(url, TOKEN, retries=0).events()) == {"number": 8}
+    assert positions == [None, "7", "7", "7"]
+
+
+def test_it_sends_its_own_token_and_shows_no_secret(tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login me password secret\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    session = open_session("https://127.0.0.1", "Authorization", "Bearer mine")
+    request = session.prepare_request(requests.Request("GET", "https://127.0.0.1/policies"))
+    assert request.headers["Authorization"] == "Bearer mine"
+    for url, token in (("http://me:secret@127.0.0.1", TOKEN), ("http://127.0.0.1", "secret\n\u201d")):
+        with pytest.raises(ServiceError) as caught:
+            Client(url, token)
+        assert "secret" not in str(caught.value)
 
 
 def test_it_waits_out_a_rate_limit_and_a_paused_device(nft):

@@ -6,10 +6,8 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 import time
 from contextlib import closing, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -19,7 +17,7 @@ from agentsvc.errors import ServiceError
 from agentsvc.integrations.crowdsec import Bouncer, go_seconds
 from agentsvc.integrations.tail import Tail
 from tests.conftest import ROOT, eventually
-from tests.recipes import SERVER, A, B, held, passing, recipe
+from tests.recipes import SERVER, A, B, held, mock_server, passing, recipe
 from tests.test_alerts import PAYLOADS, eve, seconds_left
 from tests.test_cli import one_line
 from tests.wire import Packet
@@ -125,6 +123,14 @@ def test_following_suricata_across_rotation(nft, tmp_path):
     assert len(nft.events("apply")) == 3
 
 
+def test_a_log_of_any_length_is_read_once_and_a_wrong_line_is_named(nft, tmp_path):
+    flows = b'{"event_type":"flow"}\n' * 200_001
+    (log := tmp_path / "eve.json").write_bytes(flows + b"07/12/2022-11:26:34 [**] ET SCAN\n" + eve().strip())
+    done = nft.start().cli("follow", "suricata", log, "--once", "--home", SERVER)
+    assert f"{log}, line 200002: is not an EVE record" in done.stdout
+    assert (done.returncode, held(nft)) == (1, {A})
+
+
 def test_a_tail_gives_each_whole_line_once(tmp_path):
     (log := tmp_path / "log").write_bytes(b"old\nhalf")
 
@@ -149,21 +155,14 @@ def crowdsec(*replies):
     """A mock of the local API. It gives each reply once, then no news, and keeps the queries."""
     replies, queries = list(replies), []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            is_known = self.headers["X-Api-Key"] == "KEY" and self.path.startswith("/v1/decisions/stream?")
-            reply = 403 if not is_known else replies.pop(0) if replies else {"new": None, "deleted": None}
-            queries.append("startup=true" in self.path)
-            self.send_response(reply if isinstance(reply, int) else 200)
-            self.end_headers()
-            self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
+    def answer(http):
+        is_known = http.headers["X-Api-Key"] == "KEY" and http.path.startswith("/v1/decisions/stream?")
+        reply = 403 if not is_known else replies.pop(0) if replies else {"new": None, "deleted": None}
+        queries.append("startup=true" in http.path)
+        return reply if isinstance(reply, int) else 200, reply
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", queries
-        finally:
-            server.shutdown()
+    with mock_server(answer) as url:
+        yield url, queries
 
 
 def ban(value, **more):
@@ -174,13 +173,14 @@ def test_the_bouncer_follows_crowdsec_and_catches_up_after_a_failure(nft):
     agent, gone = nft.start(protected=[B]).client("crowdsec"), "-18897h25m52.8s"
     agent.block("192.0.2.99")
     others = [ban("FR", scope="Country"), ban("192.0.2.1", type="captcha"), ban("192.0.2.2", duration=gone)]
+    nets = ban("240.0.0.0/24"), ban("240.0.0.9/24")  # one prefix, spelled twice
     with crowdsec(
         {
-            "new": [ban(A), ban(f"{A}/32", scope="range"), ban(B), ban("240.0.0.0/24"), *others],
+            "new": [ban(A), ban(f"{A}/32", scope="range"), ban(B), *nets, *others],
             "deleted": None,
         },
         {"new": [ban("240.0.0.0/24"), ban(1)], "deleted": [ban(A), ban("240.0.0.0/24"), ban("192.0.2.3")]},
-        {"new": None, "deleted": [ban(f"{A}/32", scope="range", duration=gone)]},
+        {"new": None, "deleted": [ban(f"{A}/32", scope="range", duration=gone), nets[1]]},
         500,
         {},
         {"new": [ban("192.0.2.4", duration="200h0m0s")], "deleted": []},

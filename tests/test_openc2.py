@@ -122,6 +122,8 @@ def test_what_is_not_supported_or_not_safe_changes_nothing(fleet):
         assert send(fleet, action, target, **more)["status"] == status, (action, target, more)
     for raw in (b"[" * 50_000, b" " * 70_000, b'{"body": 1}', b'{"action": "deny", "action": "allow"}'):
         assert post(fleet, raw).status_code == 400
+    deny = {"action": "deny", "target": SOURCE_A}
+    assert fleet.api.call("POST", "/.well-known/openc2", {"dry_run": True}, json=deny)["status"] == 400
     assert fleet.api.get("/deployments")["deployments"] == []
     made = send(fleet, "deny", SOURCE_A, actuator={"hostname": "fw-ipt"})
     assert (passing(fleet, A), fleet.lab.wires["fw-ipt"].passes(FROM_A)) == ([True], [False])

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, WithJsonSchema
 from starlette.exceptions import HTTPException
 
 from agentsvc import dispatch
+from agentsvc.api.blocks import Tag
 from agentsvc.api.common import Strict
 from agentsvc.api.gate import Call, Writer
 from agentsvc.integrations import alertmanager, suricata
@@ -21,7 +22,6 @@ from agentsvc_policies.errors import at
 from agentsvc_policies.units import parse_seconds
 
 Seconds = Annotated[float, BeforeValidator(parse_seconds), WithJsonSchema({"type": ["string", "number"]})]
-Tag = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,32}$")]
 
 
 class _Route(APIRoute):

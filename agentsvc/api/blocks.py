@@ -15,11 +15,12 @@ from agentsvc_policies.address_text import parse_addresses
 from agentsvc_policies.errors import InputError, Problem, at
 
 router = APIRouter(prefix="/blocks", tags=["blocks"])
+Tag = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,32}$")]
 
 
 class Claims(Strict):
     addresses: Annotated[list[str], Field(min_length=1, max_length=1000, examples=[["198.51.100.7"]])]
-    tag: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,32}$")] = "default"
+    tag: Tag = "default"
     """Keeps one sender's reasons for blocking an address apart."""
     destination: bool = False
     """Deny traffic to the addresses, not from them."""

@@ -60,6 +60,8 @@ _BODIES = {
 )
 async def command_openc2(call: Writer, http: Request) -> Response:
     """A command of the Stateless Packet Filtering profile, bare or in an envelope. The reply is the same."""
+    if http.query_params:  # a `dry_run` that was overlooked would deploy
+        raise invalid("this call takes no query parameters")
     raw = b""
     async for piece in http.stream():
         if len(raw := raw + piece) > _MAX_BYTES:

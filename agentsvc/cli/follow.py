@@ -56,25 +56,21 @@ def suricata(
     Example:
       agentsvc follow suricata /var/log/suricata/eve.json --home 203.0.113.0/24 --ttl 1h
     """
+    from agentsvc.integrations import eve_file
     from agentsvc.integrations.tail import Tail
 
     from_start, printer = options.pop("from_start"), _Printer(as_json)
-    client = connect(url, token, folder)
-
-    def forward(records: bytes) -> list["Outcome"]:
-        return client.forward_suricata(records, wait=30 if once else 0, **options)
-
+    send = partial(connect(url, token, folder).forward_suricata, wait=30 if once else 0, **options)
     if once:
-        printer.finish(forward(file.read_bytes()))
+        send(b"")
+        printer.finish(eve_file.forward_whole(send, file))
         return
     with closing(Tail(file, from_start)) as tail:
-        _patiently(partial(forward, b""))  # a wrong token or option shows now, not at the first attack
+        _patiently(partial(send, b""))  # a wrong token or option shows now, not at the first attack
         click.echo(f"following {file}", err=True)
         while True:
             for lines in tail.batches():
-                if alerts := [line for line in lines if b'"alert"' in line]:
-                    sound = b'\n{"event_type":"stats"}'  # so that one torn line is not a bad request
-                    printer.show(_patiently(partial(forward, b"\n".join(alerts) + sound)))
+                printer.show(_patiently(partial(eve_file.forward, send, file, lines)))
             time.sleep(_IDLE_SECONDS)
 
 
@@ -155,7 +151,7 @@ class _Printer:
         """Changes, and the first of each thing that is left out."""
         for outcome in outcomes:
             if cause := outcome["cause"]:
-                if cause in self._said or cause == "not an alert":
+                if cause in self._said:
                     continue
                 self._said = {cause} if len(self._said) > 1000 else self._said | {cause}
             if cause or outcome["deployment"]:

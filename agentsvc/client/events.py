@@ -9,7 +9,7 @@ from typing import Self, cast
 
 import requests
 
-from agentsvc.client.connection import Connection, Unreachable
+from agentsvc.client.connection import BUSY, ApiError, Connection, Unreachable
 from agentsvc.client.shapes import Event
 from agentsvc.errors import ServiceError
 
@@ -71,8 +71,8 @@ class Events(Iterator[Event]):
             time.sleep(0.1)
             try:
                 return self._connect()
-            except Unreachable:
-                if time.monotonic() > deadline:
+            except (Unreachable, ApiError) as error:
+                if time.monotonic() > deadline or (isinstance(error, ApiError) and error.status not in BUSY):
                     raise
 
     def _read_frame(self) -> Event | None:

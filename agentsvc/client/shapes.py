@@ -59,6 +59,7 @@ class DeviceResult(TypedDict):
     not_measured: dict[str, str]
     notes: list[str]
     commands: list[str] | None
+    verdicts: Json | None
 
 
 class Deployment(TypedDict):

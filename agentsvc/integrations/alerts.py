@@ -1,17 +1,19 @@
 """Alerts, from any detector. Each address is a claim of its own, and is stored or refused alone."""
 
 import asyncio
-import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from agentsvc import blocks
+from agentsvc.access.roles import Sender
 from agentsvc.catalog import Active
 from agentsvc.dispatch import Request
 from agentsvc.drafts import Draft
-from agentsvc.errors import Forbidden, NotFound
-from agentsvc.integrations.repeats import Repeats, is_same, outlasts, seconds_left
+from agentsvc.errors import Forbidden, NotFound, Stale, StoreError
+from agentsvc.integrations import reasons
+from agentsvc.integrations.repeats import Repeats, is_same, outlasts, seconds_left, unchanged
 from agentsvc.reports import Report, Status
 from agentsvc.service import Service
 from agentsvc_drivers.threads import compute
@@ -20,8 +22,7 @@ from agentsvc_policies.errors import InputError, quoted
 MAX_ALERTS = 200_000
 _DEFAULT_TTL = 3600  # for a sender that has no default of its own
 _AT_ONCE = 50  # claims between two turns of the event loop
-_STORED_REASONS, _KEPT_REASONS = 16, 20_000
-_MANY = "(many)"  # stands for reasons that were too many to keep; no alert resolves it
+_PAUSES = (0, 0.02, 0.1, 0.5)  # before each try of a change that another has overtaken
 
 
 class Alert(NamedTuple):
@@ -73,7 +74,7 @@ class Kind(NamedTuple):
 class Alerts:
     def __init__(self, service: Service, repeats: Repeats) -> None:
         self._service, self._repeats = service, repeats
-        self._reasons: dict[str, tuple[str, set[str]]] = {}  # by policy, with the deployment they belong to
+        self._reasons = reasons.StoredReasons(service)
 
     async def take(self, reading: Reading, kind: Kind, request: Request) -> list[Outcome]:
         service, sender = self._service, request.sender
@@ -94,7 +95,7 @@ class Alerts:
                 about = f" for {quoted(outcome.address)}" if outcome.address else ""
                 self._repeats.refused(sender, f"{kind.tag} alert{about}", outcome.cause or "")
         stored = {outcome.deployment: outcome for outcome in outcomes if outcome.deployment}
-        service.keyring.charge_more(sender, len(stored) - 1)
+        service.keyring.charge_more(sender, sum(bool(each.status) for each in outcomes) - 1)  # dry runs too
         if not (stored or request.dry_run):
             service.keyring.refund(sender)
         elif request.wait:
@@ -104,82 +105,68 @@ class Alerts:
         return outcomes
 
     async def _claim(self, name: str, alerts: list[Alert], kind: Kind, request: Request) -> Outcome:
-        outcome = Outcome(address=alerts[-1].address, result="repeated", alerts=len(alerts), policy=name)
+        """The change is made only to the version that it was decided on, so no other's news is lost."""
         async with self._repeats.turn(name):
-            active = self._service.catalog.active.get(name)
-            reasons = await self._take_reasons(name, active, alerts, request.dry_run)
-            deployment = active and active.version.deployment
-            try:
-                if draft := self._decide(outcome, name, active, reasons, alerts, kind, request):
-                    [reply] = await self._service.change([draft], request)
-                    deployment = outcome.deployment = reply.deployment.id
-                    outcome.status, outcome.shadowed_by = reply.deployment.status, reply.shadowed_by
-                    outcome.notes += reply.notes
-            except NotFound:  # it has just expired
-                outcome.result = "not_blocked"
-            except (InputError, Forbidden) as error:
-                outcome.result, outcome.cause = "refused", _cause(error)
-            else:
-                if deployment and reasons and not request.dry_run:
-                    self._remember(name, deployment, reasons)
-        return outcome
+            for pause in _PAUSES:
+                await asyncio.sleep(pause)
+                active = self._service.catalog.active.get(name)
+                outcome = Outcome(
+                    address=alerts[-1].address, result="repeated", alerts=len(alerts), policy=name
+                )
+                try:
+                    if draft := await self._decide(outcome, active, alerts, kind, request.sender):
+                        asked = replace(request, condition=unchanged(active))
+                        [reply] = await self._service.change([draft], asked)
+                        outcome.deployment, outcome.status = reply.deployment.id, reply.deployment.status
+                        outcome.shadowed_by = reply.shadowed_by
+                        outcome.notes += reply.notes
+                except (NotFound, Stale):
+                    continue
+                except (InputError, Forbidden) as error:
+                    outcome.result, outcome.cause = "refused", _cause(error)
+                return outcome
+        raise StoreError(f"others keep changing {quoted(name)}; send the alert again")
 
-    def _decide(
-        self,
-        outcome: Outcome,
-        name: str,
-        active: Active | None,
-        reasons: set[str],
-        alerts: list[Alert],
-        kind: Kind,
-        request: Request,
+    async def _decide(
+        self, outcome: Outcome, active: Active | None, alerts: list[Alert], kind: Kind, sender: Sender
     ) -> Draft | None:
         """Set the outcome's result, and give the change to make, if one is needed."""
-        sender, described = request.sender, _describe(reasons)
-        for alert in alerts:
-            if alert.firing and alert.reason and len(reasons) <= _KEPT_REASONS:
-                reasons.add(alert.reason if len(reasons) < _KEPT_REASONS else _MANY)
-            elif not alert.firing:
-                reasons.discard(alert.reason) if alert.reason else reasons.clear()
-        if not (reasons or alerts[-1].firing):
+        name, before = str(outcome.policy), await self._reasons.of(active) if active else frozenset()
+        now = reasons.after(frozenset() if kind.complete else before, ((a.firing, a.reason) for a in alerts))
+        if not now:
             outcome.result = "lifted" if active else "not_blocked"
             return Draft(name) if active else None
-        default = min(sender.limits.default_ttl, sender.limits.max_ttl) if sender.limits else _DEFAULT_TTL
-        ttl = max((alert.ttl or default for alert in alerts if alert.firing), default=0)
-        if sender.limits and ttl > sender.limits.max_ttl:
-            ttl = sender.limits.max_ttl
-            outcome.notes.append(f"cut to {ttl:,.0f} s, the longest that {sender.name} may block for")
+        ttl = _ttl(alerts, sender, outcome.notes)
         left = seconds_left(active) if active else 0
-        lasts = None if active and not active.version.expires_at else round(max(ttl, left, 0.001), 3)
-        document = blocks.block_document(name, alerts[-1].address, kind.destination, lasts, kind.targets)
-        if description := _describe(reasons):
-            document["description"] = description
-        draft = self._service.draft(document, sender)
+        lasts = None if left == math.inf else round(max(ttl, left, 0.001), 3)
+        targets = self._widened(active, kind.targets) if active and not kind.complete else kind.targets
+        document = blocks.block_document(name, alerts[-1].address, kind.destination, lasts, targets)
+        draft = self._service.draft(document | reasons.described(now), sender)
         assert draft.policy
         if not (active and is_same(active, draft.policy, sender)):
             outcome.result = "blocked"
             return draft
         is_due = bool(ttl) and not outlasts(active, ttl)
         outcome.result = "renewed" if is_due else "repeated" if ttl else "kept"
-        return draft if is_due or description != described else None
+        return draft if is_due or now != before else None
 
-    async def _take_reasons(
-        self, name: str, active: Active | None, alerts: list[Alert], dry_run: bool
-    ) -> set[str]:
-        """A claim's reasons, to change. Memory has them all, and its description a few, for a restart."""
-        deployment, reasons = (self._reasons.get if dry_run else self._reasons.pop)(name, ("", set()))
-        if active and deployment == active.version.deployment:
-            return set(reasons) if dry_run else reasons
-        if not (active and any(alert.reason for alert in alerts)):
-            return set()
-        stored = await self._service.journal.run(lambda store: store.document(active.version.digest or ""))
-        return set(json.loads(stored.body).get("description", "").split())
+    def _widened(self, active: Active, asked: Sequence[str] | None) -> Sequence[str] | None:
+        """An alert for some devices must not take the block off others."""
+        held, wanted = set(active.devices), set(self._service.inventory.select(asked))
+        if wanted <= held:
+            return active.policy.targets
+        return asked and [*asked, *sorted(held - wanted)]
 
-    def _remember(self, name: str, deployment: str, reasons: set[str]) -> None:
-        self._reasons[name] = deployment, reasons
-        active = self._service.catalog.active
-        if len(self._reasons) > 2 * len(active) + 1000:  # expiry leaves old entries behind
-            self._reasons = {name: kept for name, kept in self._reasons.items() if name in active}
+
+def _ttl(alerts: list[Alert], sender: Sender, notes: list[str]) -> float:
+    """The longest that is asked for and allowed. It is 0 if none is firing."""
+    limits = sender.limits
+    default = min(limits.default_ttl, limits.max_ttl) if limits else _DEFAULT_TTL
+    ttl = max((alert.ttl or default for alert in alerts if alert.firing), default=0)
+    if limits and ttl > limits.max_ttl:
+        notes.append(f"cut to {limits.max_ttl:,.0f} s, the longest that {sender.name} may block for")
+        return limits.max_ttl
+    return ttl
 
 
 def _by_claim(reading: Reading, kind: Kind, owner: str) -> dict[str, list[Alert]]:
@@ -193,10 +180,6 @@ def _by_claim(reading: Reading, kind: Kind, owner: str) -> dict[str, list[Alert]
         except InputError as error:
             reading.leave_out("refused", _cause(error))
     return claims
-
-
-def _describe(reasons: set[str]) -> str:
-    return " ".join(sorted(reasons)) if len(reasons) <= _STORED_REASONS else _MANY
 
 
 def _cause(error: Exception) -> str:

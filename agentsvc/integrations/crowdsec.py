@@ -3,15 +3,19 @@
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import requests
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
+from agentsvc.blocks import plain_address
 from agentsvc.client import Client
+from agentsvc.client.connection import open_session
 from agentsvc.client.shapes import Alert, Outcome
 from agentsvc.errors import Forbidden, ServiceError
+from agentsvc_policies.errors import InputError
 from agentsvc_policies.units import MAX_SECONDS
 
 _RESYNC_SECONDS = 3600
@@ -53,9 +57,8 @@ class Bouncer:
     ) -> None:
         self._client, self._tag, self._targets = client, tag, targets
         self._url, self._origins = url.rstrip("/"), ",".join(origins) or None
-        self._session, self._verify = requests.Session(), str(ca_cert) if ca_cert else True
-        self._session.headers.update({"X-Api-Key": key, "User-Agent": "agentsvc-bouncer/1"})
-        self._session.trust_env = url.startswith("https:")
+        self._session, self._verify = open_session(url, "X-Api-Key", key), str(ca_cert) if ca_cert else True
+        self._session.headers["User-Agent"] = "agentsvc-bouncer/1"
         self._bans: dict[str, dict[tuple[str, str], float]] = {}  # when each ban of an address ends
         self._resync_at = 0.0
 
@@ -91,7 +94,9 @@ class Bouncer:
         scope = decision.scope.lower()
         if decision.type.lower() != "ban" or scope not in ("ip", "range") or decision.simulated:
             return None
-        address = decision.value.lower().removesuffix("/128" if ":" in decision.value else "/32")
+        address = decision.value
+        with suppress(InputError):  # the service will refuse it, and log why
+            address = plain_address(address)
         bans, key = self._bans.setdefault(address, {}), (scope, decision.value)
         if is_new:
             bans[key] = max(bans.get(key, 0), now + decision.duration)

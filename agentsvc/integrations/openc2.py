@@ -12,10 +12,9 @@ from agentsvc.drafts import Draft, draft
 from agentsvc.errors import Forbidden, NotFound
 from agentsvc.integrations import openc2_commands as commands
 from agentsvc.integrations.openc2_commands import Command, Refusal, Specifiers
-from agentsvc.integrations.repeats import Repeats, is_same, outlasts
+from agentsvc.integrations.repeats import Repeats, is_same, outlasts, unchanged
 from agentsvc.reports import DeploymentReport
 from agentsvc.service import Service
-from agentsvc.store.records import Condition
 from agentsvc.wanted import NOTHING_LEFT
 from agentsvc_policies.errors import InputError
 from agentsvc_policies.model import ANY
@@ -89,7 +88,7 @@ class Consumer:
                     continue
                 notes = [f"it expires in {policy.ttl:,.0f} s"] if policy.ttl and not seconds else []
                 if not (active and outlasts(active, policy.ttl)):
-                    request.condition = Condition(if_none_match=() if active else ("*",))
+                    request.condition = unchanged(active)
                     [reply] = await service.change([drafted], request)
                     notes += [*reply.notes, *(f"shadowed by {other}" for other in reply.shadowed_by)]
                     return _outcome(reply.deployment, request, notes) | _numbered(number)

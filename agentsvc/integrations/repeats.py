@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from agentsvc.access.roles import Sender
 from agentsvc.catalog import Active
 from agentsvc.service import Service
-from agentsvc.store.records import Event
+from agentsvc.store.records import Condition, Event
 from agentsvc_policies.model import Policy
 
 _RENEW_SECONDS = 60
@@ -43,6 +43,11 @@ def is_same(active: Active, policy: Policy, sender: Sender) -> bool:
         getattr(active.policy, field) == getattr(policy, field)
         for field in ("rules", "targets", "direction", "priority", "protect")
     )
+
+
+def unchanged(active: Active | None) -> Condition:
+    """That the store has the version that memory had."""
+    return Condition(if_match=[str(active.version.number)]) if active else Condition(if_none_match=["*"])
 
 
 def seconds_left(active: Active) -> float:

@@ -52,8 +52,7 @@ def read(raw: bytes, home: Sequence[str], severity: int, any_protocol: bool, ttl
                 record = documents.validate(_RECORD, data) if data["event_type"] == "alert" else None
                 ends = [end for end in (record.src_ip, record.dest_ip) if end] if record else []
                 suspects = [end for end in ends if not is_ours(end)]
-                if record and record.alert.source:
-                    is_ours(record.alert.source.ip)  # it must be one address
+                names_ours = bool(record and record.alert.source and is_ours(record.alert.source.ip))
         except InputError as error:
             faults.append(str(error).replace(f"{place}.", f"{place}: "))
             continue
@@ -64,6 +63,8 @@ def read(raw: bytes, home: Sequence[str], severity: int, any_protocol: bool, ttl
             reading.leave_out("ignored", f"less severe than {severity}")
         elif record.proto.upper() not in ("TCP", "6", "006") and not any_protocol:
             reading.leave_out("ignored", "not TCP, so its source is easily forged")
+        elif names_ours:  # such as a proxy, which every client comes through
+            reading.leave_out("ignored", "the attacker that the signature names is in the home networks")
         elif record.alert.source:
             reading.alerts.append(Alert(record.alert.source.ip, ttl=ttl))
         elif len(ends) == 2 and len(suspects) == 1:

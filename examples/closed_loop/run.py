@@ -1,11 +1,6 @@
 """A flood is detected, weighed, blocked and forgotten, on the lab. It needs root."""
 
 import json
-import os
-import secrets
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -21,6 +16,7 @@ from traffic import ATTACKER, CLIENT, DEVICE, FLOOD_MBPS, LINK_MBPS, SERVER, Arr
 from agentsvc.client import Client
 from agentsvc_benchmarks.lab import Lab
 from agentsvc_benchmarks.lab.sandbox import LabError
+from agentsvc_benchmarks.lab.serving import serving
 
 _QUIET_SECONDS, _BLOCK_SECONDS, _BIN_SECONDS = 1, 2.5, 0.1
 
@@ -28,28 +24,12 @@ _QUIET_SECONDS, _BLOCK_SECONDS, _BIN_SECONDS = 1, 2.5, 0.1
 @contextmanager
 def service(lab: Lab) -> Iterator[Client]:
     """`agentsvc serve` on the lab's service host, and a client with an agent's token."""
-    with tempfile.TemporaryDirectory() as state, lab.entered():
-        admin_token = secrets.token_urlsafe()
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("AGENTSVC_")}
-        environment["AGENTSVC_ADMIN_TOKEN"] = admin_token
-        command = [sys.executable, "-m", "agentsvc", "serve", "--json", "--port", "0", "--state", state]
-        command += ["--inventory", str(lab.inventory)]
-        with (
-            Path(state, "log").open("w+") as log,
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment) as serving,
-        ):
-            try:
-                if not (serving.stdout and (started := serving.stdout.readline())):
-                    raise click.ClickException(Path(log.name).read_text())
-                url = json.loads(started)["url"]
-                with Client(url, admin_token) as admin:
-                    token = admin.call("POST", "/tokens", json={"name": "decider", "role": "agent"})["token"]
-                with Client(url, token) as agent:
-                    for number in range(1, 6):  # a service in use has made changes, and forecasts from those
-                        agent.block(f"198.18.255.{2 * number}", probe=False)
-                    yield agent
-            finally:
-                serving.terminate()
+    with lab.entered(), serving(lab.inventory) as (url, admin_token), Client(url, admin_token) as admin:
+        token = admin.call("POST", "/tokens", json={"name": "decider", "role": "agent"})["token"]
+        with Client(url, token) as agent:
+            for number in range(1, 6):  # a service in use has made changes, and forecasts from those
+                agent.block(f"198.18.255.{2 * number}", probe=False)
+            yield agent
 
 
 def play(client: Client, traffic: Traffic) -> tuple[list[tuple[float, str]], dict[str, float]]:
