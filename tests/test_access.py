@@ -24,7 +24,7 @@ PYTHON = [sys.executable, "-m", "agentsvc"]
 ALLOWED = {
     "viewer agent operator admin": """get /policies, get /policies/{name}, get /policies/{name}/versions,
         get /deployments, get /deployments/{id}, get /devices, get /devices/{name}, get /devices/{name}/rules,
-        post /devices/{name}/trace, get /events, get /metrics""",
+        post /devices/{name}/trace, get /events, get /metrics, get /whoami""",
     "viewer operator admin": "get /audit",
     "agent operator admin": """post /policies, delete /policies/{name}, post /policies/{name}/rollback,
         post /blocks, delete /blocks, post /alerts, post /alerts/alertmanager, post /alerts/suricata,
@@ -60,7 +60,7 @@ def test_every_route_against_every_role(nft):
         assert {status(route, token) for token in (None, "é", revoked)} == {401}, route
         for role, token in tokens.items():
             assert status(route, token) in ((200, 400, 404, 422) if role in roles else (403,)), (route, role)
-    assert status("get /healthz", None) == status("get /docs", None) == 200
+    assert status("get /healthz", None) == status("get /docs", None) == status("get /", None) == 200
 
 
 @pytest.mark.parametrize(

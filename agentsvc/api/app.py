@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import TypeAdapter
 
+from agentsvc import console
 from agentsvc.api import (
     alerts,
     blocks,
@@ -14,6 +15,7 @@ from agentsvc.api import (
     devices,
     examples,
     gate,
+    identity,
     networks,
     openc2,
     policies,
@@ -43,12 +45,13 @@ class Api(FastAPI):
         )
         problems.install(self)
         self.add_middleware(gate.BodyGate)
-        for module in (policies, blocks, alerts, networks, deployments, devices, tokens, watching):
+        for module in (policies, blocks, alerts, networks, deployments, devices, tokens, identity, watching):
             self.include_router(
                 module.router, responses=problems.described(400, 401, 403, 413, 422, 429, 503)
             )
         self.include_router(openc2.router)
         self.add_api_route("/healthz", health, tags=["service"])
+        console.install(self)
 
     def attach(self, service: Service) -> None:
         repeats = Repeats(service)

@@ -3,12 +3,14 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from sqlalchemy import select
 
 from agentsvc.api import problems
 from agentsvc.api.common import NoOptions, Page
 from agentsvc.api.gate import Operator, Reader
 from agentsvc.deployments import stored_report
 from agentsvc.reports import DeploymentReport, Report, Status
+from agentsvc.store.tables import deployments, versions
 
 router = APIRouter(prefix="/deployments", tags=["deployments"])
 
@@ -20,6 +22,8 @@ class DeploymentFilter(Page):
 
 class DeploymentPage(Report):
     deployments: list[DeploymentReport]
+    withdrawals: list[str]
+    """The ids of those that take a policy off its devices."""
     next: str | None
 
 
@@ -31,8 +35,17 @@ async def list_deployments(call: Reader, query: Annotated[DeploymentFilter, Quer
         lambda store: store.deployments(query.cursor, query.limit + 1, **equal)
     )
     page = rows[: query.limit]
+    same = (versions.c.policy == deployments.c.policy) & (versions.c.number == deployments.c.version)
+    digests = (
+        select(deployments.c.id, versions.c.digest)
+        .join(versions, same)
+        .where(deployments.c.id.in_([row.id for row in page]))
+    )
+    found = await call.service.journal.run(lambda store: store.rows(digests))
     return DeploymentPage(
-        deployments=list(map(stored_report, page)), next=page[-1].id if page != rows else None
+        deployments=list(map(stored_report, page)),
+        withdrawals=[id for id, digest in found if digest is None],
+        next=page[-1].id if page != rows else None,
     )
 
 

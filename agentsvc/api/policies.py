@@ -2,6 +2,7 @@
 
 import heapq
 import json
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Annotated
 
@@ -21,12 +22,14 @@ from agentsvc.api.common import (
 )
 from agentsvc.api.examples import POLICY_BODY
 from agentsvc.api.gate import Reader, Writer
+from agentsvc.catalog import Active
 from agentsvc.drafts import Draft
 from agentsvc.errors import NotFound
 from agentsvc.reports import PolicyReport, PolicySummary, Reply, Report, VersionReport
 from agentsvc_drivers.threads import compute
 from agentsvc_policies import documents
 from agentsvc_policies.address_text import parse_addresses
+from agentsvc_policies.addresses import Addresses
 from agentsvc_policies.errors import InputError, at, quoted
 
 router = APIRouter(prefix="/policies", tags=["policies"])
@@ -35,14 +38,31 @@ _Number = Annotated[int | None, Field(ge=1, lt=2**31 - 1)]
 
 
 class PolicyFilter(Page):
+    search: str | None = None
+    """Only policies with this text in their name."""
     owner: str | None = None
     device: str | None = None
     address: str | None = None
     """Only policies that name this address, or part of this prefix, as a source or destination."""
 
+    def passing(self, active: Mapping[str, Active], named: Addresses | None) -> Collection[str]:
+        """The cheapest test comes first, and one that was not asked for costs nothing."""
+        found: Collection[str] = active
+        if self.search:
+            found = [name for name in found if self.search in name]
+        if self.owner is not None:
+            found = [name for name in found if active[name].version.owner == self.owner]
+        if self.device is not None:
+            found = [name for name in found if self.device in active[name].devices]
+        if named is not None:
+            found = [name for name in found if active[name].policy.names(named)]
+        return found
+
 
 class PolicyPage(Report):
     policies: list[PolicySummary]
+    total: int
+    """How many pass the filters, on all pages."""
     next: str | None
 
 
@@ -79,17 +99,15 @@ async def list_policies(call: Reader, query: Annotated[PolicyFilter, Query()]) -
     with at("address"):
         named = parse_addresses([query.address]) if query.address is not None else None
     everything = call.service.catalog.active.copy()
-    found = (
-        name
-        for name, active in everything.items()
-        if name > (query.cursor or "")
-        and query.owner in (None, active.version.owner)
-        and (query.device is None or query.device in active.devices)
-        and (named is None or active.policy.names(named))
-    )
-    names = await compute(len(everything), lambda: heapq.nsmallest(query.limit + 1, found))
+
+    def find() -> tuple[int, list[str]]:
+        found = query.passing(everything, named)
+        later = filter((query.cursor or "").__lt__, found)
+        return len(found), heapq.nsmallest(query.limit + 1, later)
+
+    total, names = await compute(len(everything), find)
     page = [everything[name].summary() for name in names[: query.limit]]
-    return PolicyPage(policies=page, next=page[-1].name if len(names) > len(page) else None)
+    return PolicyPage(policies=page, total=total, next=page[-1].name if len(names) > len(page) else None)
 
 
 @router.get("/{name}", responses=_MISSING)
