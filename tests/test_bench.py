@@ -9,10 +9,11 @@ import sysconfig
 import pytest
 from click.testing import CliRunner
 
+from agentsvc import state
 from agentsvc.cli import main
 from agentsvc_benchmarks.lab import Lab
 from agentsvc_benchmarks.lab.sandbox import LabError
-from tests.conftest import ROOT, cli
+from tests.conftest import ROOT, cli, hosts
 from tests.test_cli import serving
 from tests.wire import Packet
 
@@ -72,6 +73,19 @@ def test_a_users_router_is_left_as_it_was_found(xe, transport, other):
     )
     assert [(row["agent"], row["verified"]) for row in rows] == [("agentsvc", True), (other, True)]
     assert (xe.ios("show running-config"), xe.ios("show startup-config")) == before
+
+
+def test_a_run_on_a_users_device_seeds_its_forecast(nft):
+    def predicted():
+        policy = {"name": "p", "rules": [{"action": "deny", "source": hosts(20)}]}
+        return nft.api.apply(policy, dry_run=True)["deployment"]["devices"][0]["predicted_ms"]
+
+    (nft.folder / "store.db").symlink_to(state.STORE)
+    arguments = ("--device", nft.name, "--rules", 20, "--rounds", 2, "--state", nft.folder, "--json")
+    [row] = results(cli("bench-deploy", "--inventory", nft.inventory(), *arguments))
+    nft.start()
+    assert row["verified"]
+    assert 0 < predicted()["low"] < predicted()["high"]
 
 
 def test_without_the_labs_packages_the_router_runs_alone(monkeypatch):

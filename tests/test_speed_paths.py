@@ -170,3 +170,19 @@ def test_a_block_overtakes_a_long_build_on_a_router(xe, monkeypatch):
     assert (xe.status_of(long), passing(xe, A, hosts(1)[0])) == ("pending", [False, True])
     eventually(lambda: xe.status_of(long) == "enforced")
     assert passing(xe, A, B, *hosts(900)[::899]) == [False] * 4
+
+
+@pytest.mark.parametrize("ignored", [False, True])
+def test_many_removals_are_read_back_down_to_the_last_one(linux, monkeypatch, ignored):
+    many = hosts(200)
+    linux.enforce(*feed(many)["rules"])
+    for kind in (tools.NftTools, tools.IptablesTools) if ignored else ():
+
+        async def load(self, batch, original=kind.load):
+            await original(self, batch)
+            if many[150] in " ".join(batch.lines) and batch.lines[-1].startswith("del"):
+                linux.edit_set("add", many[150])
+
+        monkeypatch.setattr(kind, "load", load)
+    [result] = linux.api.apply(feed(many[:100], "test"))["deployment"]["devices"]
+    assert (many[150] in (result["error"] or ""), result["status"] == "enforced") == (ignored, not ignored)

@@ -62,7 +62,8 @@ class _Target(NamedTuple):
 def bench_deploy(rules: int, path: Path | None, name: str | None, as_json: bool, **options: Any) -> None:
     """Time the deployment of N deny rules, with bytes, CPU and probes.
 
-    Your own device is left as it was found. Exits 1 unless every row is verified by read-back.
+    Your own device is left as it was found, and its times seed the forecast in the state folder.
+    Exits 1 unless every row is verified by read-back.
 
     \b
     Example:
@@ -111,7 +112,9 @@ def bench_deploy(rules: int, path: Path | None, name: str | None, as_json: bool,
                 if out:
                     setup[target.name + " (emulated)" * target.emulated] = deploy.software_of(target.device)
                 running = bench_common.running_service(name, options) if name and bound else None
-                own = bench_common.own_service(target.name, target.device, bound, options["folder"])
+                own = bench_common.own_service(
+                    target.name, target.device, bound, options["folder"], bool(name)
+                )
                 with nullcontext(running) if running else own as client:
                     run(agents.Agentsvc(client, target.name, rounds, shared=bool(running)), target)
                 if other:

@@ -2,20 +2,23 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import click
 
+from agentsvc import state
 from agentsvc.cli.common import BadInput, service_that_manages
 from agentsvc.cli.device import find_device
+from agentsvc.errors import StoreError
 from agentsvc_policies.errors import at
 from agentsvc_policies.units import parse_bit_rate
 
 if TYPE_CHECKING:
     from agentsvc.client import Client
+    from agentsvc.experience import Experience
     from agentsvc_drivers.device import Device
 
 FOLDER = click.Path(file_okay=False, writable=True, path_type=Path)
@@ -111,11 +114,12 @@ def running_service(name: str, options: dict[str, Any]) -> "Client | None":
 
 
 @contextmanager
-def own_service(name: str, device: "Device", bound: bool, folder: Path) -> Iterator["Client"]:
+def own_service(
+    name: str, device: "Device", bound: bool, folder: Path, seeds_forecast: bool = False
+) -> Iterator["Client"]:
     """A service of the benchmark's own, with its store on the disk that a real one would use."""
     import secrets
 
-    from agentsvc import state
     from agentsvc.client import Client
     from agentsvc.server import Server
     from agentsvc_benchmarks.deploy import SCRATCH_NAME, scratch_list
@@ -129,3 +133,18 @@ def own_service(name: str, device: "Device", bound: bool, folder: Path) -> Itera
         )
         with server.in_background() as url:
             yield Client(url, token)
+    if seeds_forecast:
+        _seed_forecast(folder / state.STORE, name, server.service.devices[name].experience)
+
+
+def _seed_forecast(store: Path, name: str, measured: "Experience") -> None:
+    """The benchmark's own figures are still worth printing if this fails."""
+    from agentsvc import experience
+    from agentsvc.store.database import Database
+
+    try:
+        state.prepare(store)
+        with closing(Database(store)) as database:
+            experience.add(database, name, measured)
+    except (StoreError, OSError) as error:
+        click.echo(f"The forecast for {name} was not seeded: {error}", err=True)

@@ -13,7 +13,7 @@ from agentsvc_policies.parsing import check_document, parse_policy
 from peers import aerleon_route
 from peers.figures import Figure, compare, limit
 from peers.linux_tools import Kernel, Netmiko, Ssh
-from peers.rig import OURS, SECOND, THEIRS, Client, Rig, denying, rig_for
+from peers.rig import OURS, SECOND, THEIRS, Answer, Client, Rig, denying, rig_for
 from peers.trial import Trial, expect, timed
 
 _AERLEON = "Aerleon and ssh"
@@ -69,7 +69,7 @@ def sixty_five_thousand(trial: Trial) -> Iterator[Figure]:
 
 def million(trial: Trial) -> Iterator[Figure]:
     """Meanwhile the same service blocks an address on a second device, twenty times a second."""
-    work, meanwhile = "1,000,000 addresses", list[float]()
+    work, meanwhile = "1,000,000 addresses", list[Answer]()
     crowd, fresh = trial.crowd(1_000_000, 20_000)
     body = json.dumps(denying("crowd", crowd)).encode()  # now, or that would hold up the small blocks
     with rig_for(trial, OURS, SECOND, THEIRS) as rig, ThreadPoolExecutor(1) as pool:
@@ -83,9 +83,7 @@ def million(trial: Trial) -> Iterator[Figure]:
             loading = pool.submit(client.apply, body)
             while not (meanwhile and loading.done()):
                 time.sleep(0.05)
-                meanwhile.append(
-                    small.apply(denying(f"b{len(meanwhile)}", [next(fresh)], target=SECOND)).seconds
-                )
+                meanwhile.append(small.apply(denying(f"b{len(meanwhile)}", [next(fresh)], target=SECOND)))
             return loading.result().named(OURS)
 
         def floor(_: int) -> dict[str, float]:
@@ -96,10 +94,13 @@ def million(trial: Trial) -> Iterator[Figure]:
         megabytes = service.peak_megabytes()
     yield compare(work, samples, OURS, _KERNEL, "within", 1.5)
     yield limit(f"{work}, memory, 1 GB", megabytes, 1000, "MB")
-    slowest = limit(f"{work}, slowest block elsewhere, 50 ms", max(meanwhile), 0.05, runs=len(meanwhile))
+    meanwhile.sort(key=lambda each: each.seconds)
+    slowest = limit(
+        f"{work}, slowest block elsewhere, 50 ms", meanwhile[-1].seconds, 0.05, runs=len(meanwhile)
+    )
     slowest.notes = {
-        "median": sorted(meanwhile)[len(meanwhile) // 2],
-        "over": sum(s > 0.05 for s in meanwhile),
+        "median": meanwhile[len(meanwhile) // 2].seconds,
+        "over": [each.named(OURS) for each in meanwhile if each.seconds > 0.05],
     }
     yield slowest
 

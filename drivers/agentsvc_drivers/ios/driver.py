@@ -175,7 +175,7 @@ class IosDriver(Driver[Plan]):
         built = sum(len(draft.whole.entries) - len(draft.sent) for draft in plan.builds.values())
         edited = sum(len(edit.inserts) + len(edit.deletes) for steps in plan.edits.values() for edit in steps)
         if plan.swaps or plan.merges:
-            kind = "upload" if built >= FEWEST_LINES else "swap"
+            kind = "unbound" if not self._bound else "upload" if built >= FEWEST_LINES else "swap"
         else:
             kind = "edit" if plan.edits else "none" if plan.is_empty else "cleanup"
         return Work(kind, abs(built) + edited, 0, plan.entries)

@@ -15,11 +15,15 @@ _LONG_SET = 10_000
 
 
 async def verify(tools: Tools[Any], dialect: Dialect, held: Held, plan: Plan) -> None:
-    await _verify_sets(tools, dialect, plan)
+    lookups = await _verify_whole_sets(tools, dialect, plan)
+    faults, listing = await tools.read_back(dialect, lookups, None if plan.writes_frame else held.listing)
+    for change in plan.sets:
+        if change.name in faults:
+            kind = Refused if change.add or change.delete else Drifted
+            raise kind(f"read-back failed: the set {change.name} {faults[change.name]}")
     if not (plan.writes_rules or plan.writes_frame):
-        expect_same(held.listing, await tools.listing(dialect, held.listing))
+        expect_same(held.listing, listing)
         return
-    listing = await tools.listing(dialect, None if plan.writes_frame else held.listing)
     if not listing.hooked or [r.comment for r in listing.rules] != [r.comment for r in plan.rules]:
         raise Refused("read-back failed: the device does not list the rules that it was sent")
     listing.seal = f"{plan.frame} {listing.fingerprint}"
@@ -33,8 +37,9 @@ def expect_same(known: Listing, found: Listing) -> None:
         raise Drifted("somebody else has changed our rules on the device")
 
 
-async def _verify_sets(tools: Tools[Any], dialect: Dialect, plan: Plan) -> None:
-    whole = {}
+async def _verify_whole_sets(tools: Tools[Any], dialect: Dialect, plan: Plan) -> list[Expectation]:
+    """Returns what is left: the sets in which it is quicker to look up single elements."""
+    whole, left = {}, []
     for change in plan.sets:
         wanted = change.spec.members.counts
         lookups = len(change.add) + len(change.delete) + len(change.recheck)
@@ -45,10 +50,7 @@ async def _verify_sets(tools: Tools[Any], dialect: Dialect, plan: Plan) -> None:
         ):
             whole[change.name] = wanted.keys()
         elif lookups:
-            expectation = Expectation(change.name, [*change.add, *change.recheck], change.delete)
-            if fault := await tools.unmet(dialect, expectation):
-                kind = Refused if change.add or change.delete else Drifted
-                raise kind(f"read-back failed: the set {change.name} {fault}")
+            left.append(Expectation(change.name, [*change.add, *change.recheck], change.delete))
     weight = sum(map(len, whole.values()))
     found = await tools.elements(dialect, whole, weight) if whole else {}
     for name, wanted_keys in whole.items():
@@ -57,3 +59,4 @@ async def _verify_sets(tools: Tools[Any], dialect: Dialect, plan: Plan) -> None:
             raise Refused(
                 f"read-back failed: the set {name} differs in {len(odd)} elements, such as {min(odd)}"
             )
+    return left

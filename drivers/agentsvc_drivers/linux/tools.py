@@ -18,6 +18,9 @@ _MOST_INTERACTIVE_BYTES = 32_000  # past this, starting a process is faster than
 SLOWEST_ENTRIES_A_SECOND = 5000  # far below what any device manages; sets how long a large job may take
 
 _MOST_A_GET = 100  # elements; from about 250, nft 1.0.6 overruns its netlink buffer, and then crashes
+_MOST_GETS_A_LINE = 20
+_MOST_MISSES = 30  # each element that must be absent takes a `get` of its own
+_NFT_TRIAL = "nft --check --file -"
 _LOADERS = {"nft": "nft --file -", "ipset": "ipset restore"}
 
 D = TypeVar("D", bound=Dialect)
@@ -94,6 +97,13 @@ class Tools(ABC, Generic[D]):
     async def unmet(self, dialect: D, expectation: Expectation) -> str | None:
         """Look up single elements, and describe one that is not as expected."""
 
+    async def read_back(
+        self, dialect: D, expectations: Sequence[Expectation], previous: Listing | None
+    ) -> tuple[dict[str, str], Listing]:
+        """What is `unmet`, by set, and the listing."""
+        faults = {each.name: fault for each in expectations if (fault := await self.unmet(dialect, each))}
+        return faults, await self.listing(dialect, previous)
+
     @abstractmethod
     def _coprocess(self) -> Coprocess: ...
 
@@ -123,7 +133,7 @@ class Tools(ABC, Generic[D]):
 
 class NftTools(Tools[Nftables]):
     programs: ClassVar = {"nft": "nftables", "env": "coreutils"}
-    listing_cost = 1500
+    listing_cost = 400
     probe = "nft --terse list ruleset arp"
 
     # Before most commands nft fetches every element of every set, which takes seconds beside a long
@@ -169,7 +179,7 @@ class NftTools(Tools[Nftables]):
         for chunk in chunks:
             [batch] = dialect.batches([DeleteElements(name, chunk)], Listing())
             try:
-                await self._run(["nft --check --file -"], batch.lines, len(chunk))
+                await self._run([_NFT_TRIAL], batch.lines, len(chunk))
             except Refused:
                 raise Refused(
                     f"read-back failed: the set {name} lacks one of {one_line(','.join(chunk), 100)}"
@@ -177,10 +187,11 @@ class NftTools(Tools[Nftables]):
 
     async def unmet(self, dialect: Nftables, expectation: Expectation) -> str | None:
         name, present, absent = expectation
-        listed = list(present)
-        wanted = [",".join(listed[n : n + _MOST_A_GET]) for n in range(0, len(listed), _MOST_A_GET)]
-        get = f"{self._QUICKLY}get element {dialect.table} {name}"
-        outputs = await self._running.ask([f"{get} {{ {elements} }}" for elements in [*wanted, *absent]])
+        if len(absent) > _MOST_MISSES and await self._could_create(dialect, name, absent):
+            absent = ()
+        wanted = _groups(present)
+        gets = [self._QUICKLY + _get(dialect, name, elements) for elements in [*wanted, *absent]]
+        outputs = await self._running.ask(gets) if gets else []
         for elements, output in zip(wanted, outputs, strict=False):
             if "Error" in output:
                 return f"lacks {'one of ' if ',' in elements else ''}{one_line(elements, 100)}"
@@ -188,6 +199,29 @@ class NftTools(Tools[Nftables]):
         return next(
             (f"still has {element}" for element, output in answers if "No such file" not in output), None
         )
+
+    async def read_back(
+        self, dialect: Nftables, expectations: Sequence[Expectation], previous: Listing | None
+    ) -> tuple[dict[str, str], Listing]:
+        """On one line, since nft fetches the rules anew for each. An error is looked into step by step."""
+        gets = [_get(dialect, name, some) for name, present, _ in expectations for some in _groups(present)]
+        if 0 < len(gets) <= _MOST_GETS_A_LINE and not any(each.absent for each in expectations):
+            [output] = await self._running.ask(
+                [f"{self._QUICKLY}{'; '.join(gets)}; list table {dialect.table}"]
+            )
+            *answers, listed = output.split(start := f"table {dialect.table} {{")
+            if "Error" not in output and len(answers) == len(gets) + 1:
+                return {}, await compute(len(listed) // 100, lambda: dialect.parse_listing(start + listed))
+        return await super().read_back(dialect, expectations, previous)
+
+    async def _could_create(self, dialect: Nftables, name: str, elements: Collection[str]) -> bool:
+        """A trial that changes nothing, and fails if the set has any of them."""
+        line = f"create element {dialect.table} {name} {{ {','.join(elements)} }}"
+        try:
+            await self._run([_NFT_TRIAL], [line], len(elements))
+        except Refused:
+            return False
+        return True
 
 
 class IptablesTools(Tools[Iptables]):
@@ -255,6 +289,15 @@ class IptablesTools(Tools[Iptables]):
             if (" is in set " if index < len(present) else " is NOT in set ") not in output:
                 return f"{'lacks' if index < len(present) else 'still has'} {element}"
         return None
+
+
+def _groups(elements: Collection[str]) -> list[str]:
+    listed = list(elements)
+    return [",".join(listed[n : n + _MOST_A_GET]) for n in range(0, len(listed), _MOST_A_GET)]
+
+
+def _get(dialect: Nftables, name: str, elements: str) -> str:
+    return f"get element {dialect.table} {name} {{ {elements} }}"
 
 
 def _refusal(program: str, output: str, lines: Sequence[str]) -> Refused:
