@@ -7,13 +7,13 @@ drops it if some other rule in filter accepted it first.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, product
 
 from agentsvc_policies.addresses import BITS, Family
 from agentsvc_policies.errors import at
 from agentsvc_policies.linux import iptables_matches, iptables_paths, steps
-from agentsvc_policies.linux.lines import Clause, Line, SetSpec, Site, digest
+from agentsvc_policies.linux.lines import LIST, Clause, Line, SetSpec, Site, digest
 from agentsvc_policies.linux.steps import Batch, Dialect, ListedRule, Listing, NewRule, Step
 from agentsvc_policies.model import Path, Policy
 from agentsvc_policies.services import NAMES
@@ -22,6 +22,8 @@ _MARK = "0xa9e50000/0xffff0000"
 _FILTER_HOOKS = ("INPUT", "FORWARD", "OUTPUT")
 _ENTRIES: dict[str, Path] = {"in": "delivered", "through": "forwarded", "out": "originated"}
 _SET_SIZE = 1 << 26  # only a limit: an ipset grows as it fills
+# ipset asks the kernel for a set's type before every line, unless the same input has declared the set.
+_MANY = 200  # elements; from here on, an existing set is declared again, which changes nothing
 _RULE = re.compile(r"(?:\[(\d+):(\d+)\] )?(-A (\S+) .*)")
 _COMMENT = re.compile(r'--comment "([^"]*)"')
 
@@ -55,7 +57,7 @@ class Iptables(Dialect):
         fields = iptables_matches.fields(match, clause.direction, self.site.outside, self.family)
         if lookup:
             flags = ("src" if lookup.key.source else "dst") + (",dst" if lookup.key.service else "")
-            spec = SetSpec(lookup.stem, "hash:net,port" if lookup.key.service else "hash:net", lookup.members)
+            spec = SetSpec(lookup.stem, _set_type(lookup.key.service), lookup.members)
             fields.append([(f"-m set --match-set <{lookup.stem}> {flags}", (spec,))])
         if verdict.action == "limit":  # the kernel keeps the old rate under an old name
             name = digest(f"{self.site.name} {verdict.meter} {verdict.rate}")
@@ -75,7 +77,7 @@ class Iptables(Dialect):
         batches = []
         for for_sets, alike in groupby(some, key=lambda step: isinstance(step, steps.SetStep)):
             if for_sets:
-                batches.append(Batch("ipset", [line for step in alike for line in self._set_commands(step)]))
+                batches.append(Batch("ipset", self._set_lines(alike)))
             else:
                 batches.append(
                     self._restore([row for step in alike for row in self._commands(step, listing)])
@@ -187,17 +189,26 @@ class Iptables(Dialect):
             lines += (f"*{table}", *sorted(tables[table], key=lambda row: row[0] != ":"), "COMMIT")
         return Batch(f"{self.tool}-restore --wait --noflush", lines)
 
-    def _set_commands(self, step: Step) -> Iterator[str]:
-        match step:
-            case steps.CreateSet(name, kind, size, filling):
-                room = f"hashsize {max(4096, filling)} maxelem {size}"  # to grow, it would be copied
-                yield f"create {name} {kind} family {'inet' if self.family == 4 else 'inet6'} {room}"
-            case steps.AddElements(name, elements):
-                yield from map(f"add {name} ".__add__, elements)
-            case steps.DeleteElements(name, elements):
-                yield from map(f"del {name} ".__add__, elements)
-            case steps.DestroySet(name):
-                yield f"destroy {name}"
+    def _set_lines(self, some: Iterable[Step]) -> list[str]:
+        lines, created = list[str](), set()
+        for step in some:
+            match step:
+                case steps.CreateSet(name, kind, _, filling):  # to grow, it would be copied
+                    lines.append(self._declaration(name, kind, max(4096, filling)))
+                    created.add(name)
+                case steps.AddElements(name, elements) | steps.DeleteElements(name, elements):
+                    if len(elements) > _MANY and name not in created and self.role_of(name) == LIST:
+                        kind = _set_type(has_service="," in next(iter(elements)))
+                        lines.append(f"{self._declaration(name, kind, 64)} -exist")
+                    verb = "add" if isinstance(step, steps.AddElements) else "del"
+                    lines += map(f"{verb} {name} ".__add__, elements)
+                case steps.DestroySet(name):
+                    lines.append(f"destroy {name}")
+        return lines
+
+    def _declaration(self, name: str, kind: str, buckets: int) -> str:
+        family = "inet" if self.family == 4 else "inet6"
+        return f"create {name} {kind} family {family} hashsize {buckets} maxelem {_SET_SIZE}"
 
     def _commands(self, step: Step, listing: Listing) -> Iterator[tuple[str, str]]:
         match step:
@@ -270,6 +281,10 @@ class Iptables(Dialect):
             *(f"-d ff00::/8 -p icmpv6 --icmpv6-type {kind} -m hl --hl-eq 1" for kind in (130, 131, 132, 143)),
             "-p udp --sport 546 --dport 547" if leaving else "-d fe80::/10 -p udp --dport 546",
         ]
+
+
+def _set_type(has_service: bool) -> str:
+    return "hash:net,port" if has_service else "hash:net"
 
 
 def _commented(rule: NewRule) -> str:
