@@ -30,6 +30,12 @@ class Sample(NamedTuple):
     ms: float
     error: float | None  # the logarithm of the time over what was predicted, if its size was known
 
+    @classmethod
+    def of(cls, work: Work, weight: int, ms: float) -> "Sample":
+        """Only a withdrawal has no weight. Taking lines away has other costs than adding them."""
+        kind = work.kind if weight else f"{work.kind}, withdrawal"
+        return cls(time.time(), kind, work.lines, work.rules, work.depth, weight, ms, None)
+
     @property
     def size(self) -> int:
         return 1 + self.lines + self.rules
@@ -70,13 +76,13 @@ class Forecast:
 
     def predict(self, work: Work, weight: int) -> Prediction | None:
         """`weight` is how much was to be read and compiled, which may be more than is sent."""
-        estimate = self._estimate(Sample(0, *work, weight, 0, None))
+        estimate = self._estimate(Sample.of(work, weight, 0))
         return estimate and Prediction(
             **{k: round(ms, 2) for k, ms in zip(("low", "median", "high"), estimate[:3], strict=True)}
         )
 
     def record(self, work: Work, weight: int, ms: float) -> None:
-        sample = Sample(time.time(), *work, weight, ms, None)
+        sample = Sample.of(work, weight, ms)
         if (estimate := self._estimate(sample)) and estimate[3]:
             sample = sample._replace(error=math.log(ms / estimate[1]))
         alike, self._recorded, self.is_saved = self._alike(sample), self._recorded + 1, False
