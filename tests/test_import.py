@@ -79,7 +79,7 @@ def meaning(document):
 def test_a_running_config():
     web = {"action": "permit", "destination": "group-WEB"}
     assert imported(CISCO, name="101") == {
-        "name": "101",
+        "name": "test-101",
         "direction": "outbound",
         "targets": ["replace-with-a-device"],
         "networks": {"group-WEB": ["203.0.113.10", "203.0.113.64/26", "203.0.113.200-203.0.113.202"]},
@@ -98,6 +98,27 @@ def test_a_running_config():
             DENY_V4 | {"comment": "the implicit deny"},
         ],
     }
+
+
+def test_a_group_member_with_a_bare_port_after_its_source_port():
+    text = "object-group service s\n udp source eq 53 5353\naccess-list 101 permit object-group s any any\n"
+    assert imported(text)["rules"][0].items() >= {"service": "udp/5353", "source_port": "53"}.items()
+
+
+def test_a_typed_session_is_read_with_its_prompts_and_removals():
+    rows = ["object-group network g", " host 10.0.0.1", "no object-group network g", "object-group network g"]
+    rows += [" host 10.0.0.2", "access-list 101 permit ip object-group g any", "interface Gi0"]
+    rows += [" ipv4 access-group 101 egress", "r1(config)#access-list 101 permit tcp any any"]
+    document = imported("\n".join(rows))
+    assert (document["networks"], document["direction"]) == ({"group-g": ["10.0.0.2"]}, "outbound")
+    assert [rule.get("service") for rule in document["rules"]] == [None, "tcp", None]
+
+
+@pytest.mark.parametrize(
+    "after", ["------ show clock ------", "3750-sw#", "ip as-path access-list 1 permit ^$"]
+)
+def test_what_follows_a_list_is_not_taken_for_part_of_it(after):
+    assert imported(f"{ACL}{after}\n") == imported(ACL)
 
 
 def test_show_output_is_put_in_sequence_order():
@@ -158,6 +179,12 @@ def test_a_chain_keeps_to_the_packets_that_met_it(name, path):
     assert (document["direction"], document.get("path")) == ("both", path)
 
 
+def test_the_chains_of_two_hosts_or_families_do_not_replace_each_other():
+    cases = (IPTABLES, "a"), (IPTABLES, "b"), ("-A INPUT -s 2001:db8::1 -j DROP", "b")
+    names = [imported(text, targets=[target])["name"] for text, target in cases]
+    assert names == ["a-INPUT", "b-INPUT", "b-INPUT-v6"]
+
+
 def test_a_chain_of_denies_is_not_carved_like_a_block_list():
     assert imported("-N bad\n-A bad -s 10.0.0.0/8 -j DROP\n", name="bad")["protect"] is False
 
@@ -181,6 +208,7 @@ def test_classbench():
         '{"cidr":"2001:db8::/48"}\n{"type":"metadata"}',
         '["192.0.2.7", "198.51.100.0/24", "2001:db8::/48"]',
         'Export\n;;\nseen;IP;why\n10:00:00;192.0.2.7;"a, b"\n;198.51.100.0/24;\nx;2001:db8::/48;y\n;;\n',
+        'why,ip\ncase #1,192.0.2.7\n"see #2, #3",198.51.100.0/24 # new\nx,2001:db8::/48\n',
         "192.0.2.7\t3\n198.51.100.0/24\t2\n2001:db8::/48\t1\n",
     ],
 )
@@ -197,6 +225,7 @@ def test_block_lists_as_they_are_published(text):
             {"source": "192.0.2.0-192.0.2.255"},
         ),
         ("192.0.2.1 - 192.0.2.9\n", {"side": "destination"}, {"destination": "192.0.2.1-192.0.2.9"}),
+        ("network,mask_len\n192.0.2.0,24\n", {}, {"source": "192.0.2.0/24"}),
         ("network,prefix\n192.0.2.0,24\n", {}, {"source": "192.0.2.0/24"}),
         ("192.0.2.0 255.255.255.0\n", {}, {"source": "192.0.2.0/255.255.255.0"}),
         ("src_ip,dst_ip\n192.0.2.1,192.0.2.2\n", {"column": "DST_IP"}, {"destination": "192.0.2.2"}),
@@ -256,6 +285,23 @@ ACL, CHAIN = "ip access-list extended a\n permit tcp any any\n", "*filter\n-A IN
         (f"{ACL} --More--  deny ip any any\n", 3, "paged"),
         ("ipv6 access-list a\n deny ipv6 ::ffff:0:0/96 any\n", 2, "IPv4-mapped"),
         ("access-list a extended permit ip 10.0.0.0 255.0.0.0 any\n", 1, "ASA"),
+        ("access-list 101 permit tcp any any\n eq 80\n", 2, "the rest of line 1"),
+        ("access-list 101 permit icmp any any\necho-reply\n", 2, "the rest of line 1"),
+        (f"{ACL}established\n", 3, "the rest of line 2"),
+        ("Extended IP access list a\n    10 permit tcp any any eq 80\n80\n", 3, "the rest of line 2"),
+        ("access-list 1 permit any\nacess-list 1 deny any\n", 2, "looks like an entry"),
+        ("access-list1 deny 10.0.0.1\naccess-list 1 permit any\n", 1, "looks like an entry"),
+        ("access-list 1 deny any\n\x1b[31maccess-list\x1b[m 1 permit any\n", 2, "colour codes"),
+        ("> access-list 1 deny 10.0.0.1\naccess-list 1 permit any\n", 1, "looks like an entry"),
+        (f"{ACL}no 10\n", 3, "no 10"),
+        ("access-list 101 permit ip 10.0.0.0 255.0.0.0 any\n", 1, "netmask where IOS takes a wildcard"),
+        ("access-list 1 permit 10.0.0.1 255.255.255.255\n", 1, "netmask where IOS takes a wildcard"),
+        (
+            f"{ACL} deny ip object-group x any\nobject-group network x\n 10.0.0.0 0.0.0.255\n",
+            5,
+            "a wildcard where",
+        ),
+        (f"hostname a\n{ACL}hostname b\n{ACL}", 4, "second device"),
         (CISCO, None, "choose with --name: 101, 7"),
         (f"{CHAIN}-A INPUT -m recent --set -j DROP\nCOMMIT\n", 3, "-m recent"),
         (f"{CHAIN}-A INPUT -m limit --limit 1/s -j ACCEPT\nCOMMIT\n", 3, "-m limit"),
@@ -265,6 +311,14 @@ ACL, CHAIN = "ip access-list extended a\n permit tcp any any\n", "*filter\n-A IN
         (f"{CHAIN}-A INPUT -m set --match-set bad src -j DROP\nCOMMIT\n", 3, "ipset save"),
         (f"{CHAIN}-A INPUT -j a\n-A a -j a\nCOMMIT\n", 4, "loops"),
         (CHAIN, 1, "no COMMIT"),
+        ("-P INPUT DROP\n-A INPUT -p tcp -j ACCEPT\n-P INPUT ACCEPT\n", 3, "declared twice"),
+        (f"create a hash:ip\nadd a 10.0.0.1\ndel a 10.0.0.1\n{CHAIN}COMMIT\n", 3, "del a"),
+        (f"{CHAIN}COMMIT\niptables -D INPUT 1\n", 4, "-D INPUT"),
+        ("-A INPUT -p tcp\nj -j DROP\n", 2, "-j DROP"),
+        ("\x1b[31m-P INPUT DROP\n-A INPUT -j ACCEPT\n", 1, "-P INPUT"),
+        ('ip,why\n192.0.2.1,"reported by\n192.0.2.2"\n', 2, "goes on to the next line"),
+        ("0.0.0.0 ads.example.com\n", 1, "hosts file"),
+        ("ip,action\n192.0.2.1,block\n192.0.2.2,Allow\n", 3, "'Allow'"),
         ("*nat\n-A PREROUTING -j ACCEPT\nCOMMIT\n", 2, "first packet"),
         ("*raw\n-A PREROUTING -m state --state NEW -j DROP\nCOMMIT\n", 2, "before connection tracking"),
         (
@@ -321,7 +375,7 @@ def test_import_of_compile_is_equivalent(platform):
 
 
 def test_the_command_prints_a_policy_that_names_a_placeholder(tmp_path):
-    (path := tmp_path / "config").write_text(CISCO)
+    (path := tmp_path / "test").write_text(CISCO)
     result = CliRunner().invoke(main, ["import", str(path), "--name", "101"])
     assert meaning(documents.load(result.stdout_bytes)) == meaning(imported(CISCO, name="101"))
     assert "targets: [replace-with-a-device]" in result.stdout

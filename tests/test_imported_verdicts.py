@@ -107,13 +107,16 @@ def random_dump(random):
             text += random.choice(
                 [
                     maybe(0.6, "-p tcp"),
+                    "-p tcp -m multiport " + (maybe(1, "--ports 1,7", "--dports 1,3", "--sports 8:9")),
                     "-p tcp "
                     + maybe(0.6, "--dport 1:2", "--sport 7")
                     + maybe(0.5, "--syn", "--tcp-flags SYN,ACK ACK"),
                 ]
             )
             jumps = [f"-{how} {to}" for to in ("one", "two")[depth:] for how in "jjg"]
-            rows.append(f"-A {chain} {text}{random.choice(['-j ACCEPT', '-j DROP', '-j RETURN', *jumps])}")
+            rows.append(
+                f"-A {chain} {text}{random.choice(['-j ACCEPT', '-j DROP', '-j RETURN', '-j LOG', *jumps])}"
+            )
     policy = random.choice(["ACCEPT", "DROP"])
     return "\n".join(
         ["*filter", f":FORWARD {policy} [0:0]", ":one - [0:0]", ":two - [0:0]", *rows, "COMMIT\n"]

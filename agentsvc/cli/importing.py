@@ -1,5 +1,6 @@
 """`agentsvc import`"""
 
+import json
 from pathlib import Path
 from typing import IO, Any
 
@@ -57,6 +58,7 @@ def import_file(
             "width": 110,
             "allow_unicode": True,
         }
+        document = json.loads(json.dumps(document))  # or lists that rules share would become aliases
         click.echo(yaml.dump(document, Dumper=yaml.CSafeDumper, **style), nl=False)
 
 

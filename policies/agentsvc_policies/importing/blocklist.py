@@ -17,11 +17,14 @@ _LIKE_ADDRESS = re.compile(
 )
 _LIKE_ENTRY = re.compile(r"\d+\.\d+\.\d+\.|::|^\W*[\w-]+(?:\.[\w-]+)+(?:/\S*)?\W*$")  # so it is no title
 _DOTTED = re.compile(r"\d+\.\d+\.\d+\.\d+")
-_COMMENT = re.compile(r"(?:^|\s)(?:#|//).*")
+_COMMENT = re.compile(r'("[^"]*")|\s(?:#|//).*')
+_OPEN_QUOTE = re.compile(r'(?:^|[\t,;|])"[^"]*$')
 _DASH = re.compile(r"(?<=[0-9a-fA-F]) +- +(?=\d+\.\d+\.|[0-9a-fA-F]+:[0-9a-fA-F]*:)")
 _SIMPLE = re.compile(r"(\d+\.\d+\.\d+\.\d+(?:/\d+)?)(?:\s+\d+|\s*;\s*SBL\d+)?")
 _DESTINATION = re.compile(r"(?:^|[^a-z])(?:dst|dest)", re.IGNORECASE)
-_LENGTH = re.compile(r"cidr|(?:net|subnet)?[ _-]?mask|prefix(?:[ _-]?len(?:gth)?)?")
+_LENGTH = re.compile(r"cidr|(?:(?:net|subnet)?[ _-]?mask|prefix|cidr)(?:[ _-]?(?:len|length|bits|size))?")
+_NOWHERE = ("0.0.0.0", "127.0.0.1", "::", "::1")  # where a hosts file sends names
+_ALLOWED = {"allow", "allowed", "permit", "accept", "whitelist", "allowlist"}
 
 Row = tuple[int, list[str], list[str]]  # its line, its cells, and the names of those if it has any
 
@@ -44,7 +47,9 @@ def read(text: str, side: Subject | None, column: str | None) -> Imported:
     _check(entries)
     if not side and headings and all(map(_DESTINATION.search, headings)):
         side = "destination"
-        result.note(f"the column {quoted(min(headings))} holds destinations; --source blocks them as sources")
+        result.note(
+            f"the column {quoted(min(headings))} holds destinations; `import --source` makes them sources"
+        )
     result.add(min(entries.values()), "deny", 4, {side or "source": list(entries)})
     return result
 
@@ -58,12 +63,15 @@ def _text_rows(text: str, column: str | None, result: Imported) -> Iterator[Row]
             started = True
             yield line, [simple[1]], names
             continue
-        if re.match(r'"?(?:#|//)|;\s', row) or not (row := _DASH.sub("-", _COMMENT.sub("", row))).strip(
-            ',;|"\t '
-        ):
+        if re.match(r'"?(?:#|//)|;\s', row) or not row.strip(',;|"\t '):
             continue
         with on_line(line):
-            cells = _cells(row)
+            whole = _DASH.sub("-", row)
+            cells = _cells(row := _COMMENT.sub(r"\1", whole))
+            if len(cells) < len(names) == len(_cells(whole)) and re.search(r"[\t,;|]", whole):
+                cells = _cells(whole)  # a # inside a cell
+            if row.count('"') % 2 and _OPEN_QUOTE.search(row):
+                raise ValueError("a quoted cell goes on to the next line; keep each row on one")
         if row[0] == ";" and not (names and len(cells) == len(names)):
             continue
         if started or any(map(_LIKE_ADDRESS.fullmatch, cells)) or _LIKE_ENTRY.search(row):
@@ -131,6 +139,10 @@ def _entry(cells: list[str], names: list[str], column: str | None) -> tuple[int,
     if not places:
         raise ValueError(f"{quoted(' '.join(cells))} holds no IP address")
     first = places[0]
+    if cells[0] in _NOWHERE and re.fullmatch(r"[\w.-]*[a-z]", "".join(cells[1:2]), re.IGNORECASE):
+        raise ValueError("this is a hosts file, which blocks names; a firewall needs their addresses")
+    if word := next((cell for cell in cells if cell.lower() in _ALLOWED), None):
+        raise ValueError(f"this row says {quoted(word)}; take it out, or give --column to block it too")
     if re.match(r"/|- ?\d", " ".join(cells[first + 1 : first + 3])) and "-" not in cells[first + 2 :]:
         raise ValueError(f"{quoted(' '.join(cells[first:]))} has a space or separator inside an address")
     if len(places) == 1 and (names or sum(bool(_DOTTED.search(cell)) for cell in cells) < 2):

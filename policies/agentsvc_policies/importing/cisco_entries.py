@@ -94,7 +94,12 @@ class EntryReader:
         if slash:
             mask = addresses.netmask(family, BITS[family] - number(length, BITS[family] + 1, "prefix length"))
         elif not is_host and re.fullmatch(r"[\d.]+\.\d+|[0-9a-f]*:[0-9a-f:.]*", words.peek()):
-            mask = self._ip(words.take()) ^ (full if wildcard else 0)
+            mask = self._ip(given := words.take()) ^ (full if wildcard else 0)
+            if (
+                value and not value & mask and (mask + 1).bit_count() == 1
+            ):  # every bit that was written is lost
+                kinds = ("netmask", "wildcard") if wildcard else ("wildcard", "netmask")
+                raise ValueError(f"{base} {given} has a {kinds[0]} where IOS takes a {kinds[1]}")
         return address_texts(family, addresses.gather(family, [], [Masked(value & mask, mask)]))
 
     def _ip(self, word: str) -> int:
@@ -158,7 +163,7 @@ class EntryReader:
                 for protocol in (TCP, UDP) if name == "tcp-udp" else (self._protocol(name),):
                     words, named_as = Words(member), None if name == "tcp-udp" else protocol
                     if protocol in (TCP, UDP):
-                        source_ports = _operator(words, named_as) if words.skip("source") else None
+                        source_ports = _operator(words, named_as, False) if words.skip("source") else None
                         ports = _operator(words, named_as) if words else None
                     else:
                         source_ports, ports = None, self._detail(words, protocol) if protocol else None
@@ -188,8 +193,8 @@ class EntryReader:
         return found
 
 
-def _operator(words: Words, protocol: int | None) -> Ranges:
-    """With no protocol, the names of both TCP and UDP hold."""
+def _operator(words: Words, protocol: int | None, several: bool = True) -> Ranges:
+    """With no protocol, the names of both TCP and UDP hold. `several`: eq and neq take a list."""
     known = (
         names.PORTS.get(services.NAMES[protocol], {}) if protocol else names.PORTS["tcp"] | names.PORTS["udp"]
     )
@@ -199,7 +204,7 @@ def _operator(words: Words, protocol: int | None) -> Ranges:
 
     operator = words.take() if words.peek() in _OPERATORS else "eq"
     ports = [port(), *([port()] if operator == "range" else [])]
-    while operator in ("eq", "neq") and (words.peek().isdecimal() or words.peek() in known):
+    while several and operator in ("eq", "neq") and (words.peek().isdecimal() or words.peek() in known):
         ports.append(port())
     listed = ranges.merge((each, each + 1) for each in ports)
     found = {

@@ -38,7 +38,7 @@ class Choices(NamedTuple):
 
 
 def import_policy(raw: bytes, label: str, choices: Choices) -> tuple[dict[str, Any], list[str]]:
-    """The policy and some notes. `label` names it where the file does not."""
+    """The policy and some notes. `label` is the file's name."""
     if len(raw) > MAX_BYTES:
         raise refusal(None, f"the file is larger than {MAX_BYTES >> 20} MiB")
     text = re.sub(r"\r\n?", "\n", raw.decode(json.detect_encoding(raw), errors="replace"))
@@ -50,7 +50,11 @@ def import_policy(raw: bytes, label: str, choices: Choices) -> tuple[dict[str, A
     found = _read(kind, text, choices)
     if not found.rules:
         raise refusal(None, "there is no rule in it that decides a packet")
-    name = re.sub(r"[^A-Za-z0-9._:@+-]+", "-", found.name or label).strip("._:@+-")[:200] or "imported"
+    if found.name:  # most hosts have an INPUT, and a policy replaces the one of its name
+        label = (
+            f"{'+'.join(t for t in choices.targets if t != PLACEHOLDER)[:100] or label[:100]}-{found.name}"
+        )
+    name = re.sub(r"[^A-Za-z0-9._:@+-]+", "-", label).strip("._:@+-")[:200] or "imported"
     document: dict[str, Any] = {"name": name, "direction": choices.direction or found.direction}
     document |= {"path": list(found.paths) if found.paths[1:] else found.paths[0]} if found.paths else {}
     document |= {"targets": list(choices.targets)} if choices.targets else {}

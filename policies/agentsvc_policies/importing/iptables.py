@@ -26,7 +26,9 @@ _MOST_STEPS = 500_000
 def read(text: str, name: str | None) -> Imported:
     dump = read_dump(text)
     places = _chosen(dump, name)
-    result = Imported(places[0].chain, "both", _paths(dump, places))
+    result = Imported(
+        _label(places[0]) + "-v6" * all(p.family == 6 for p in places), "both", _paths(dump, places)
+    )
     if (
         "delivered" in result.paths
         and "forwarded" in result.paths
@@ -44,7 +46,7 @@ def read(text: str, name: str | None) -> Imported:
         _Walk(dump, place, result).run()
         _check_timing(dump, place, result, first)
     if dump.family_is_assumed:
-        result.note("nothing in the dump names its IP family; read as IPv4")
+        result.note("nothing names its IP family, so it is IPv4; for IPv6, start it with `# ip6tables-save`")
     if others := [_label(p) for p in _in_use(dump) if _label(p) != _label(places[0])]:
         result.note(f"other chains are not part of it: {', '.join(dict.fromkeys(others))}")
     return result

@@ -12,7 +12,11 @@ BUILT_IN = ("INPUT", "FORWARD", "OUTPUT", "PREROUTING", "POSTROUTING")
 _TOOL = re.compile(r"\bip(6?)tables(?:-nft|-legacy)?-(?:save|restore)")
 _SIGNS_OF_IPV6 = re.compile(r" (?:-[sd] [0-9a-fA-F]*:|-p (?:ipv6-icmp|icmpv6)|--reject-with icmp6)")
 _JUMP = re.compile(r'"(?:[^"\\]|\\.)*"|(?<!\S)(?:-[jg]|--jump|--goto)\s+(\S+)')
-_COUNTERS = re.compile(r"^\[\d+:\d+\] *")
+_EDIT = re.compile(  # as against a title or a prompt
+    r"-[AIP] [A-Z]| (?:-[AIPDRFXEjg]|--append|--insert|--delete|--policy|--flush)(?: |$)"
+    r"|^(?:ipset )?(?:del|flush|swap|destroy|rename)\b|^ipset (?:add|create) "
+)
+_COUNTERS = re.compile(r"^\[\d+:\d+\]\s*")
 
 
 class Row(NamedTuple):
@@ -54,7 +58,7 @@ def read_dump(text: str) -> Dump:
     dump, table, opened, adding = Dump(), "filter", None, False
     rows = [Row(line, _COUNTERS.sub("", row.strip())) for line, row in enumerate(text.split("\n"), 1)]
     family: Family = 6 if any(_SIGNS_OF_IPV6.search(r.text) for r in rows if r.text[:1] == "-") else 4
-    dump.family_is_assumed = family == 4 and not re.search(r"-save|-restore|\d+\.\d+\.\d+\.\d+", text)
+    dump.family_is_assumed = family == 4 and not re.search(rf"{_TOOL.pattern}|\d+\.\d+\.\d+\.\d+", text)
     for line, row in rows:
         word, rest = [*row.split(None, 1), "", ""][:2]
         with on_line(line):
@@ -75,8 +79,8 @@ def read_dump(text: str) -> Dump:
                 dump.sets.setdefault(name, []).append(Row(line, f"{word} {details}"))
             elif row[0] in ":-":
                 _command(dump, family, table, Row(line, row))
-            elif opened or re.search(r" -[AIP] ", row):
-                raise ValueError(f"{quoted(row)} is not a line that iptables-save writes")
+            elif opened or _EDIT.search(row):
+                raise ValueError(f"{quoted(row)} is not a line that iptables-save or `ipset save` writes")
     if opened:
         raise refusal(opened, f"the table {quoted(table)} has no COMMIT, so the dump may have been cut short")
     return dump
@@ -97,6 +101,8 @@ def _command(dump: Dump, family: Family, table: str, row: Row) -> None:
             raise ValueError(f"{quoted(policy)} is not ACCEPT or DROP")
         if policy == "-" and chain.rows:
             raise ValueError(f"the chain {quoted(name)} is declared after its rules, which would flush them")
+        if chain.policy:
+            raise ValueError(f"the chain {quoted(name)} is declared twice; import one dump at a time")
         chain.line, chain.policy = row.line, None if policy == "-" else policy
     elif command not in ("-N", "--new-chain"):
         raise ValueError(f"{quoted(command)} is not a command that iptables-save writes")
