@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from agentsvc_policies.composition import LOOPBACK
 from agentsvc_policies.errors import TooComplex
 from agentsvc_policies.model import Policy
 
@@ -125,7 +126,8 @@ def _compare(cases: Sequence[Comparison], seconds: float) -> list[dict[str, Any]
     from agentsvc_policies.analysis.reports import changes
 
     deadline, found = time.monotonic() + seconds, list[dict[str, Any] | str]()
-    for held, name, policy, body in cases:
+    for stored, name, policy, body in cases:
+        held = [LOOPBACK, *stored]
         try:
             if (left := round(deadline - time.monotonic(), 1)) <= 0:
                 raise TooComplex(f"it takes more than {seconds:g} s")

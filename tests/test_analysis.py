@@ -186,6 +186,13 @@ def test_an_analysis_that_would_blow_up_is_stopped(monkeypatch, tmp_path):
     assert (result.exit_code, "analysis was stopped" in result.stderr) == (1, True)
 
 
+@pytest.mark.parametrize("rest", ["any", "0.0.0.0/0"])
+def test_a_catch_all_does_not_have_a_long_list_read_rule_by_rule(rest):
+    rules = [{"action": "deny", "source": source} for source in ("192.0.2.1", "192.0.2.3", rest)]
+    policy = read(rules)[1]
+    assert (policy.rules[0].written, policy.ends_in_catch_all) == (range(2), True)
+
+
 def test_the_commands(tmp_path):
     halves = [{"action": "deny", "source": f"192.0.2.{start}/25"} for start in (0, 128)]
     web = {"action": "permit", "source": "192.0.2.0/24", "service": "tcp/80"}
@@ -205,4 +212,9 @@ def test_the_commands(tmp_path):
     ).stdout.replace("--direction", "")
     compiled = json.loads(run("compile", old, "--platform", "cisco_ios", "--optimize", "--json").stdout)
     assert compiled["commands"][1:-1] == [" deny ip 192.0.2.0 0.0.0.255 any", " permit ip any any"]
+    assert (
+        run("check", old, "--device", "fw").exit_code
+        == run("trace", old, "--device", "fw", *example).exit_code
+        == 2
+    )
     assert run("trace", old, "--source", "192.0.2.1", "--destination", "::1").exit_code == 2

@@ -30,6 +30,8 @@ def test_a_dry_run_says_which_packets_change_among_all_the_policies(fleet):
     assert (
         fleet.api.call("POST", f"/devices/{fleet.name}/trace", json=change["example"])["decided_by"] is None
     )
+    exempt = {"name": "new", "rules": [{"action": "deny", "in_interface": "lo"}]}
+    assert fleet.api.apply(exempt, dry_run=True)["deployment"]["devices"][0]["verdicts"]["equivalent"]
     assert "# permit -> unmatched" in fleet.cli("withdraw", "friends", "--dry-run").stdout
 
 

@@ -64,6 +64,8 @@ def check(file: IO[bytes] | None, device: str | None, seconds: float, as_json: b
       agentsvc check policies/examples/office-gateway.yaml
       agentsvc check --device edge-1
     """
+    if bool(file) == bool(device):
+        raise click.UsageError("give either a policy FILE or --device")
     if file:
         from agentsvc_policies.analysis import reports
 
@@ -71,8 +73,8 @@ def check(file: IO[bytes] | None, device: str | None, seconds: float, as_json: b
         found = reports.findings(read.document, read.policy, seconds)
         body = {"policy": read.policy.name, "rules": len(read.document["rules"]), "findings": found}
         lines = _finding_lines(found, read)
-    elif device:
-        rules = connect(**service).get(f"/devices/{_segment(device)}/rules")["rules"]
+    else:
+        rules = connect(**service).get(f"/devices/{_segment(str(device))}/rules")["rules"]
         rules = [
             rule
             for rule in rules
@@ -83,10 +85,10 @@ def check(file: IO[bytes] | None, device: str | None, seconds: float, as_json: b
         ]
         body = {"device": device, "rules": len(rules), "findings": found}
         lines = (f"unused: {each['policy']}: {each['rule']}" for each in found)
-    else:
-        raise click.UsageError("give a policy FILE, or --device")
     if as_json:
-        print_json(body)
+        from pydantic_core import to_json
+
+        click.echo(to_json(body, indent=2))  # for many findings, the json module would take a second
     else:
         counts = Counter(finding["kind"] for finding in found)
         summary = ", ".join(f"{count:,} {kind}" for kind, count in counts.items()) or "no findings"
@@ -154,12 +156,12 @@ def trace(
       agentsvc trace --device fw-1 --source 198.51.100.7 --destination 203.0.113.10 --port 22
     """
     packet = {field: value for field, value in fields.items() if value is not None}
-    if files:
-        body = _trace_files(files, packet)
-    elif device:
+    if bool(files) == bool(device):
+        raise click.UsageError("give either policy files or --device")
+    if device:
         body = connect(url, token, folder).call("POST", f"/devices/{_segment(device)}/trace", json=packet)
     else:
-        raise click.UsageError("give a policy FILE, or --device")
+        body = _trace_files(files, packet)
     if as_json:
         print_json(body)
         return

@@ -12,7 +12,16 @@ from agentsvc_policies.model import Direction, Match, Path, Policy, Rule, State
 from agentsvc_policies.services import TCP, WITH_TYPES, Service
 
 EXEMPT = "(exempt)"  # no policy can have this name
-
+_LO = Interfaces(("lo",))
+LOOPBACK = Policy(  # what a device's hooks let pass before any rule
+    EXEMPT,
+    tuple(
+        Rule("permit", family, match)
+        for family in FAMILIES
+        for match in (Match(in_interfaces=_LO), Match(out_interfaces=_LO))
+    ),
+    priority=1001,
+)
 
 Met = tuple[Policy, Rule]
 

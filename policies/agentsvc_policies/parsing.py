@@ -20,6 +20,7 @@ MIN_RATE, MAX_RATE = 16_000, 30 * 10**9  # one full-size packet a second; where 
 _NOT_MATCH_FIELDS = {"action", "rate", "log", "comment"}
 _ALONE = {"rate", "source_except", "destination_except", "service_except"}  # these are never joined
 _IMPLY_A_SERVICE = {"source_port", "established", "tcp_flags"}
+_CATCH_ALLS = ("any", "0.0.0.0/0", "::/0")  # joined to a long list, one would have it read rule by rule
 _ANYWHERE: Addresses = {family: [EVERYTHING[family]] for family in FAMILIES}
 
 Networks = Mapping[str, Sequence[str]]
@@ -109,6 +110,7 @@ def _runs(rules: list[RuleDocument]) -> Iterator[tuple[range, RuleDocument]]:
         key = "source" if "source" in own else "destination" if "destination" in own else "service"
         value: Any = own.pop(key, None)
         alone = not _ALONE.isdisjoint(own) or (key == "service" and not _IMPLY_A_SERVICE.isdisjoint(own))
+        alone = alone or value in _CATCH_ALLS or (len(values) == 1 and values[0] in _CATCH_ALLS)
         if index and (key != field or own != rest or alone or value is None or not values):
             yield range(start, index), cast(RuleDocument, {**rest, field: values} if values else rest)
             start, values = index, []

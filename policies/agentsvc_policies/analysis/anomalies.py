@@ -41,7 +41,7 @@ def find_anomalies(rows: Sequence[Sequence[Rule]], seconds: float = SECONDS) -> 
         for row in reversed(crowded):
             stand_ins = table.stand_ins(row, [other for other in table.near(row) if other > row])
             if stand_ins:
-                example = crowded[row] or space.example(table.packets(row))
+                example = crowded[row] or space.example_of(rows[row][0])
                 found[row] = Finding("redundant", row, stand_ins, example)
                 table.decides[row] = False
         return [found[row] for row in sorted(found)]
@@ -49,15 +49,16 @@ def find_anomalies(rows: Sequence[Sequence[Rule]], seconds: float = SECONDS) -> 
 
 def _unreached(table: Table, row: int, near: list[int], taken_by: list[int]) -> Finding:
     action, packets = table.verdicts[row][0], table.packets(row)
+    own = table.space.example_of(table.rows[row][0])
     earlier = [other for other in near if other < row]
     for other in earlier:
         if table.verdicts[other][0] == action and table.packets(other) == packets:
-            return Finding("duplicate", row, [other], table.space.example(packets))
+            return Finding("duplicate", row, [other], own)
     unlike = (other for other in (*taken_by, *earlier) if table.verdicts[other][0] != action)
     for other in unlike:
         if table.decides[other] and (example := table.reaching(other, among=row).packet):
             return Finding("shadowed", row, sorted({*taken_by, other}), example)
-    return Finding("redundant", row, taken_by, table.space.example(packets))
+    return Finding("redundant", row, taken_by, own)
 
 
 def _conflicts(table: Table, row: int, earlier: list[int]) -> Iterator[tuple[int, Packet]]:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 
 from agentsvc_policies import ranges
 from agentsvc_policies.addresses import BITS, EVERYTHING, Family, Masked, Part
@@ -15,6 +15,7 @@ Bounds = tuple[Span, ...]  # of source, destination, service and source port
 _MOST_BOUNDS = 32  # for one rule
 _LEAF = 1024  # a table of n bounds takes n * n bits, so larger ones are split where that is possible
 _MOST_STEPS = 2048
+_FEW = 4  # bits; more are found faster in the digits
 _IPV6 = 1 << 32  # its addresses are placed after those of IPv4
 
 
@@ -76,20 +77,24 @@ class Index:
 
     def near(self, bounds: Bounds) -> Iterator[int]:
         """The rules that may reach into `bounds`, some more than once. For one packet, they come in order."""
-        if self._halves:
-            field, cut, low, high = self._halves
-            if bounds[field][0] < cut:
-                yield from low.near(bounds)
-            if bounds[field][1] > cut:
-                yield from high.near(bounds)
-            return
+        index = self
+        while index._halves:
+            field, cut, low, high = index._halves
+            if bounds[field][0] < cut < bounds[field][1]:
+                return chain(low.near(bounds), high.near(bounds))
+            index = low if bounds[field][0] < cut else high
+        return index._looked_up(bounds)
+
+    def _looked_up(self, bounds: Bounds) -> Iterator[int]:
         found, step = self._all, self._step
         for field, stops, stopping_after, starts, starting_before in self._tables:
             start, stop = bounds[field]
             found &= starting_before[-(-bisect_left(starts, stop) // step)]
             found &= stopping_after[-(-bisect_right(stops, -start - 1) // step)]
-        if found.bit_count() == 1:
-            yield self._numbers[found.bit_length() - 1]
+        if found.bit_count() <= _FEW:
+            while found:
+                yield self._numbers[(found & -found).bit_length() - 1]
+                found &= found - 1
             return
         digits, place = bin(found)[:1:-1], -1
         while (place := digits.find("1", place + 1)) >= 0:

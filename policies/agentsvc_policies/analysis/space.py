@@ -70,6 +70,7 @@ class Space:
         self._bytes: dict[tuple[str, int, int, int], Packets] = {}
         self._parts: dict[tuple[str, bool, Part], Packets] = {}
         self._conditions: dict[tuple[Family, Match], Packets] = {}
+        self._examples: dict[tuple[Family, Match], Packet] = {}
         asked = {(r.match.in_interfaces, r.match.out_interfaces, r.match.paths) for r in rules}
         self._interfaces = _telling_names({chosen for each in asked for chosen in each[:2]})
         self._has_paths = any(each[2] for each in asked)
@@ -146,6 +147,17 @@ class Space:
             in_interface=_at(self._interfaces, values["in"]),
             out_interface=_at(self._interfaces, values["out"]),
             path=path,
+        )
+
+    def example_of(self, rule: Rule) -> Packet:
+        """One packet of a rule, with no diagram of its addresses."""
+        rest = rule.family, Match(None, None, *rule.match[2:])
+        if (usual := self._examples.get(rest)) is None:
+            usual = self._examples[rest] = self.example(self._of_conditions(*rest))
+        source, destination = rule.match[:2]  # a range and a mask both start with one of their addresses
+        return usual._replace(
+            source=source[0] if source else usual.source,
+            destination=destination[0] if destination else usual.destination,
         )
 
     def seen_in(self, field: str, packets: Packets, most: int) -> tuple[bool, Ranges, bool]:

@@ -12,7 +12,7 @@ from agentsvc_policies import composition
 from agentsvc_policies.analysis.index import Index, bounds_at, bounds_of
 from agentsvc_policies.analysis.space import Packets, Space
 from agentsvc_policies.composition import Packet
-from agentsvc_policies.model import Rule
+from agentsvc_policies.model import Match, Rule
 
 
 class Escape(NamedTuple):
@@ -22,12 +22,13 @@ class Escape(NamedTuple):
 
 class Table:
     def __init__(self, space: Space, rows: Sequence[Sequence[Rule]]) -> None:
-        """Each row is some rules with one verdict."""
+        """Each row is some rules with one verdict. All are of one policy."""
         self.space, self.rows = space, rows
         self.verdicts = [(row[0].action, row[0].log) for row in rows]
         self.decides = [row[0].action != "limit" for row in rows]  # cleared for rows that are to go
         self._bounds = [[bounds for rule in row for bounds in bounds_of(rule)] for row in rows]
         self._index = Index([(bounds, n) for n, own in enumerate(self._bounds) for bounds in own])
+        self._everything = Match(paths=rows[0][0].match.paths if rows else None)
         self._packets: list[Packets | None] = [None] * len(rows)
 
     def packets(self, row: int) -> Packets:
@@ -45,7 +46,7 @@ class Table:
         return sorted(found)
 
     def within(self, inner: int, outer: int) -> bool:
-        wide = {rule.family for rule in self.rows[outer] if not any(rule.match)}
+        wide = {rule.family for rule in self.rows[outer] if rule.match == self._everything}
         if all(rule.family in wide for rule in self.rows[inner]):
             return True
         return self.packets(inner).imp(self.packets(outer)).valid()

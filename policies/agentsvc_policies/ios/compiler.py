@@ -33,9 +33,8 @@ def check(policy: Policy) -> None:
     for rule in policy.rules:
         match, where = rule.match, ("rules", rule.written.start)
         if match.paths:
-            raise invalid(
-                "an IOS access list cannot tell the router's own packets from forwarded ones", "path"
-            )
+            cause = "IOS cannot tell the router's own packets from forwarded ones"
+            raise invalid(f"{cause}; without `path` the policy holds for them all", "path")
         if rule.action in ("reject", "limit"):
             raise invalid(f"IOS access lists have no {rule.action}", *where, "action")
         if match.states:
