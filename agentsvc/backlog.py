@@ -39,6 +39,8 @@ class Backlog:
         for name, task in self.waiting.items():
             is_barred = is_barred or task[0].preparation == "due"
             may_pass = not is_barred or task[-1].is_urgent or task[0].preparation == "done"
+            if task[-1].is_optimising:
+                is_barred, may_pass = True, False
             if may_pass and not all(job.held_back for job in task):
                 passing[name] = task
         return passing
@@ -70,6 +72,12 @@ class Backlog:
         for name, task in self.taken.items():
             self.waiting[name] = _merge(task, self.waiting[name]) if name in self.waiting else task
         self.taken = {}
+
+    def everything(self) -> dict[str, Task]:
+        return {
+            name: [job for tasks in (self.refused, self.taken, self.waiting) for job in tasks.get(name, ())]
+            for name in self.refused | self.taken | self.waiting
+        }
 
     def retry_refused(self) -> None:
         if self.refused and time.monotonic() > self._retry_at:

@@ -13,7 +13,7 @@ from agentsvc.figures import Figures
 from agentsvc.link import Link
 from agentsvc.probing import Probing
 from agentsvc.reports import DeviceResult
-from agentsvc.vetoes import Vetoed, Vetoes
+from agentsvc.vetoes import Room, Vetoed, Vetoes
 from agentsvc.wanted import NOTHING_LEFT, Taken, Wanted
 from agentsvc_drivers.cpu import CpuMonitor
 from agentsvc_drivers.driver import Plan, Spent, Work
@@ -97,7 +97,9 @@ class Delivery:
                 )
                 is_drift = not expected and link.driver.work(plan).kind != "cleanup"
                 link.drift = (link.drift or found) if is_drift else None
-                plan = await link.sync(Figures(), link.entries or 0, "unlimited")
+                has_grown = expected and plan.entries > max(link.entries or 0, self.vetoes.capacity or 0)
+                room: Room = "all" if has_grown else "unlimited"  # as when the inventory adds it to a group
+                plan = await link.sync(Figures(), link.entries or 0, room)
             link.entries, link.depth, self.error = plan.entries, link.driver.work(plan).depth, None
         except Refused as error:
             self.error = f"it differs from the store, and cannot be repaired: {error}"
@@ -151,9 +153,9 @@ class Delivery:
 
     def _stage(self, tasks: list[Task]) -> None:
         for *_, job in tasks:
-            if job.policy and not job.reviewed:
+            if job.policy and not (job.reviewed and job.is_checked):
                 carved, job.result.notes = self.wanted.review(job.policy)
-                if not carved.rules:
+                if not (carved.rules or job.reviewed):
                     raise Vetoed(NOTHING_LEFT)
             self.wanted.stage(self.link.driver, job.name, job.policy)
 

@@ -1,6 +1,7 @@
 """One version of a policy on its way to its devices."""
 
 import asyncio
+import json
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Literal, NamedTuple
 from pydantic import TypeAdapter
 
 from agentsvc.reports import DeploymentReport, DeviceResult, Status
-from agentsvc.store.records import DeploymentRow, Version
+from agentsvc.store.records import DeploymentRow, Event, Version
 from agentsvc_drivers.driver import Spent
 from agentsvc_policies.model import Policy
 
@@ -33,9 +34,14 @@ class Undo(NamedTuple):
 
 class Deployment:
     def __init__(
-        self, version: Version, on_update: Callable[["Deployment"], None], confirm_by: float | None
+        self,
+        version: Version,
+        on_update: Callable[["Deployment", bool], None],
+        confirm_by: float | None,
+        origin: str,
     ) -> None:
-        self.version, self.confirm_by = version, confirm_by
+        self.version, self.confirm_by, self.origin = version, confirm_by, origin
+        self.probe = Probe.NONE
         self.size = 0  # how many addresses and ranges came in its request
         self.owner_holds = 0  # entries in all, if its owner is an agent
         self.results: dict[str, DeviceResult] = {}
@@ -46,7 +52,8 @@ class Deployment:
         self.reason: str | None = None  # why it must be rolled back
         self.undo: Undo | None = None  # default: return to its policy's last good version
         self.is_new = True  # until its first update
-        self.logged: Status = "pending"
+        self.logged: Status = "pending"  # its status in the store
+        self.counted: Status = "pending"  # and in the metrics
         self.outcome: Status | None = None  # set by a rollback; it overrides what the devices say
         self.settled = asyncio.Event()
         self._on_update = on_update
@@ -58,8 +65,9 @@ class Deployment:
         worst: Status = next((status for status in ranked if status in found), "enforced")
         return self.outcome or ("partial" if worst == "failed" else worst)
 
-    def updated(self) -> None:
-        self._on_update(self)
+    def updated(self, is_news: bool = True) -> None:
+        """Without `is_news`, the change came from the store."""
+        self._on_update(self, is_news)
         self.is_new = False
         if not self.awaited and self.outcome != "rolling_back":
             self.settled.set()
@@ -87,7 +95,42 @@ class Deployment:
             self.status,
             devices,
             self.reason,
+            progress=json.dumps([sorted(self.awaited), self.outcome]) if self.origin else None,
         )
+
+    def event(self) -> Event:
+        errors = {name: result.error for name, result in self.results.items() if result.error}
+        detail = {
+            "id": self.version.deployment,
+            "status": self.status,
+            "reason": self.reason,
+            "errors": errors,
+        }
+        return Event("deployment", policy=self.version.policy, version=self.version.number, detail=detail)
+
+    def merge(self, row: DeploymentRow, is_driven: Callable[[str], bool]) -> list[DeviceResult]:
+        """Take in what another instance has stored, and give the results that were taken.
+
+        What is known here, and not yet stored, is kept: a result or an outcome never goes back.
+        """
+        awaited, outcome = json.loads(row.progress or "[[], null]")
+        was_over, is_over = (each not in (None, "rolling_back") for each in (self.outcome, outcome))
+        self.logged, self.reason = row.status, self.reason or row.reason
+        self.outcome = self.outcome if was_over else outcome or self.outcome
+        taken = []
+        for result in _RESULTS.validate_json(row.devices):
+            name, known = result.device, self.results.get(result.device)
+            if known and is_driven(name):
+                known.status = result.status if is_over and result.status == "rolled_back" else known.status
+            elif not known or known.status == "pending" or result.status != "pending":
+                result.status = known.status if known and was_over else result.status
+                self.results[name] = result
+                self.awaited.add(name) if name in awaited else self.awaited.discard(name)
+                self.tripped |= {name} if self.reason in result.notes else set()
+                taken.append(result)
+        if is_over:
+            self.awaited.clear()
+        return taken
 
 
 def stored_report(row: DeploymentRow) -> DeploymentReport:
@@ -104,6 +147,8 @@ class Job:
     probe: Probe = Probe.NONE
     accept_seconds: float = 0
     reviewed: bool = True  # the device's addresses were known when the policy was accepted
+    is_checked: bool = True  # this instance has found that the device can hold it
+    is_optimising: bool = False
     queued_at: float = field(default_factory=time.perf_counter)
     preparation: Literal["due", "done"] | None = None
     spent: list[Spent] = field(default_factory=list)
@@ -129,6 +174,11 @@ class Job:
     def is_urgent(self) -> bool:
         """A short block, which may overtake longer work."""
         return bool(self.policy and self.policy.is_block and self.deployment.size <= SHORT)
+
+    def renew(self) -> None:
+        """Forget how far another reconciler got with it."""
+        self.probe, self.preparation, self.held_back = self.deployment.probe, None, False
+        self.ended = asyncio.Event()
 
     def end(self, status: Status, error: str | None = None) -> None:
         self.result.status, self.result.error = status, error

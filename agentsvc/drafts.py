@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -35,6 +36,7 @@ class Draft(NamedTuple):
     document: Document | None = None
     networks: Mapping[str, str] = {}  # the digest of each shared network that it was read with
     strict: bool = False
+    lists: Shared = MappingProxyType({})  # those networks themselves
 
     def change(self, kind: ChangeKind, actor: str, owner: str, **more: Any) -> Change:
         networks = json.dumps(self.networks, sort_keys=True) if self.networks else None
@@ -85,7 +87,7 @@ def stored_networks(database: Database, version: Version) -> Shared:
 def _read(data: PolicyDocument, document: Document, shared: Shared, strict: bool) -> Draft:
     lookups = _Lookups(shared)
     policy = parse_policy(data, shared=lookups, strict=strict)
-    return Draft(policy.name, policy, document, lookups.used, strict)
+    return Draft(policy.name, policy, document, lookups.used, strict, {n: shared[n] for n in lookups.used})
 
 
 class _Lookups(Mapping[str, Sequence[str]]):

@@ -10,7 +10,15 @@ class NotFound(ServiceError):
 
 
 class StoreError(ServiceError):
-    """The store could not be read or written. Nothing was changed."""
+    """The store could not be read or written. Nothing was changed, unless a commit's answer was lost."""
+
+
+class Outdated(StoreError):
+    """Something that the change was checked against has changed meanwhile. It can be tried again."""
+
+
+class Lost(StoreError):
+    """Memory can no longer follow the store, so the instance must stop."""
 
 
 class Forbidden(ServiceError):

@@ -1,6 +1,5 @@
 """What has been measured on each device, kept across restarts and shared with `bench-deploy`."""
 
-import asyncio
 import json
 import time
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from agentsvc.store.database import Database
 from agentsvc.store.journal import Journal
 from agentsvc.store.tables import measurements
 
-_SAVE_SECONDS = 5
+SAVE_SECONDS = 5
 
 
 @dataclass
@@ -59,12 +58,6 @@ async def exchange(journal: Journal, devices: Mapping[str, Experience]) -> None:
             if not (each.is_saved and each.forecast.is_saved):
                 bodies = {name: each.body()}
                 each.stored_at = await journal.run(lambda database: _store(database, bodies))  # noqa: B023
-
-
-async def keep_exchanging(journal: Journal, devices: Mapping[str, Experience]) -> None:
-    while True:
-        await asyncio.sleep(_SAVE_SECONDS)
-        await exchange(journal, devices)
 
 
 def _newer(database: Database, known: Mapping[str, float | None]) -> list[tuple[str, float, str]]:

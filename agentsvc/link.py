@@ -1,7 +1,7 @@
 """One device's driver, with what is known about the device: connecting, looking, and making it match."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from agentsvc.figures import Figures
@@ -27,9 +27,14 @@ class Link:
         self.entries: int | None = None
         self.depth = 0
         self.drift: str | None = None  # found, and not yet repaired
+        self.predecessor: Sequence[str] | None = None  # the addresses of an instance that may be logged in
 
     async def connect(self) -> None:
         await self.driver.connect()
+        self._vetoes.check_lease()
+        if self.predecessor is not None:
+            await self.driver.end_logins(self.predecessor)
+            self.predecessor = None
         await self.driver.take_charge()
         await self.survey(thorough=True)
         if self.installed and (typo := self._wanted.unknown_interface()):

@@ -10,7 +10,8 @@ from prometheus_client.registry import Collector
 
 from agentsvc.catalog import Catalog
 from agentsvc.deployments import Deployment
-from agentsvc.reconciler import Reconciler
+from agentsvc.managed import ManagedDevice
+from agentsvc.peers import Peers
 from agentsvc.reports import DeviceReport
 from agentsvc.store.journal import Journal
 from agentsvc.store.records import Event
@@ -51,8 +52,10 @@ def set_up_logging(as_json: bool) -> None:
 
 
 class Monitor(Collector):
-    def __init__(self, devices: Mapping[str, Reconciler], catalog: Catalog, journal: Journal) -> None:
-        self._devices, self._catalog, self._journal = devices, catalog, journal
+    def __init__(
+        self, devices: Mapping[str, ManagedDevice], catalog: Catalog, journal: Journal, peers: Peers
+    ) -> None:
+        self._devices, self._catalog, self._journal, self._peers = devices, catalog, journal, peers
         self.registry = registry = CollectorRegistry()
         self._events = Counter(
             "agentsvc_events", "Rows added to the log", ("kind", "device"), registry=registry
@@ -82,7 +85,12 @@ class Monitor(Collector):
             log.log(level, event.kind, extra={name: value for name, value in fields.items() if value})
 
     def follow(self, deployment: Deployment) -> None:
-        if (status := deployment.status) != deployment.logged:
+        """One instance counts each deployment, so that a sum over instances is right."""
+        if (
+            self._peers.is_in_charge(deployment.origin)
+            and (status := deployment.status) != deployment.counted
+        ):
+            deployment.counted = status
             self._deployments.labels(status).inc()
             for result in deployment.results.values():
                 if status == "enforced" and result.timing_ms:
@@ -93,6 +101,7 @@ class Monitor(Collector):
         yield GaugeMetricFamily(
             "agentsvc_store_writable", "0 if the last write failed", not self._journal.error
         )
+        yield GaugeMetricFamily("agentsvc_instances", "Live instances", len(self._peers.live) or 1)
         reports = [device.report() for device in self._devices.values()]
         for name, (meaning, figure) in _GAUGES.items():
             family = GaugeMetricFamily(f"agentsvc_device_{name}", meaning, labels=["device"])

@@ -17,7 +17,7 @@ from agentsvc.catalog import Active, Catalog
 from agentsvc.deployments import Deployment, Undo
 from agentsvc.dispatch import Dispatcher, Request, own_request
 from agentsvc.drafts import AddressList, Draft, Shared
-from agentsvc.errors import Conflict, NotFound
+from agentsvc.errors import Conflict, NotFound, Outdated
 from agentsvc.reports import Reply
 from agentsvc.review import Review
 from agentsvc.store import tables
@@ -60,26 +60,41 @@ class Networks:
             raise NotFound(f"there is no network named {quoted(name)}")
         return self.all[name]
 
-    async def load(self) -> None:
-        def read(database: Database) -> None:
-            for network in map(Network._make, database.rows(select(tables.networks))):
-                self._follow(network, json.loads(database.document(network.digest).body))
+    def read(self, database: Database) -> dict[Network, AddressList]:
+        """Safe to call in a thread."""
+        known = {each.digest: each for each in self.lists.values()}
+        return {
+            each: known.get(each.digest)
+            or AddressList(each.digest, json.loads(database.document(each.digest).body))
+            for each in map(Network._make, database.rows(select(tables.networks)))
+        }
 
-        await self._journal.run(read)
+    def take(self, stored: dict[Network, AddressList]) -> None:
+        self.all = {network.name: network for network in stored}
+        self.lists = {network.name: addresses for network, addresses in stored.items()}
 
     @asynccontextmanager
-    async def steady(self, drafts: Sequence[Draft]) -> AsyncIterator[Sequence[Draft]]:
-        """The drafts with the networks as they are, which then cannot change until the block ends."""
+    async def steady(
+        self, drafts: Sequence[Draft]
+    ) -> AsyncIterator[tuple[Sequence[Draft], Callable[[], None]]]:
+        """The drafts with the networks as they are, and a check that no other instance has changed those."""
         if not any(each.networks for each in drafts):
-            yield drafts
+            yield drafts, lambda: None
             return
+
+        def check() -> None:
+            for name, digest in (pair for each in current for pair in each.networks.items()):
+                if name not in self.all or self.all[name].digest != digest:
+                    raise Outdated(f"the network {name} was changed meanwhile")
+
         async with self._changing:
-            yield await asyncio.to_thread(lambda: [each.with_networks(self.lists) for each in drafts])
+            current = await asyncio.to_thread(lambda: [each.with_networks(self.lists) for each in drafts])
+            yield current, check
 
     async def put(self, name: str, addresses: Sequence[str], request: Request, force: bool) -> list[Reply]:
         await compute(len(addresses), partial(_check, name, addresses))
         async with self._changing:
-            earlier = self.lists.get(name)
+            earlier, check = self.lists.get(name), self._unchanged(name)
             request.condition.check(name, self.all[name].version if earlier else None)
             if earlier and not force and _LARGE <= len(earlier.addresses) > 2 * len(addresses):
                 raise Conflict(
@@ -87,7 +102,11 @@ class Networks:
                     " as a truncated feed would; if that is right, send it with ?force=true"
                 )
             batch, reviews, network = await self._prepare(name, addresses, request)
-            made = [] if request.dry_run else await self._store(batch, reviews, network, addresses, request)
+            made = (
+                []
+                if request.dry_run
+                else await self._store(batch, reviews, network, addresses, request, check)
+            )
             if earlier:
                 self._bind_fates(made, partial(self._restore, network, earlier.addresses))
         if not request.dry_run:
@@ -100,12 +119,25 @@ class Networks:
             if users := self.users(name):
                 raise Conflict(f"{name} is used by {', '.join(user.policy.name for user in users[:10])}")
             event = Event("network", request.sender.name, detail={"name": name, "entries": 0})
-            await self._journal.commit(Batch(statements=[_removal(name)], events=[event]))
-            del self.all[name]
-            self.lists = {key: value for key, value in self.lists.items() if key != name}
+            batch = Batch(statements=[_removal(name)], events=[event])
+            await self._journal.append(batch, lambda _: self._forget(name), self._unchanged(name))
 
     def users(self, name: str) -> list[Active]:
         return [active for networks, active in self._catalog.sharing.values() if name in networks]
+
+    def _unchanged(self, name: str) -> Callable[[], None]:
+        """A check that the network, and the policies that use it, are as they are now."""
+        network, users = self.all.get(name), {user.version for user in self.users(name)}
+
+        def check() -> None:
+            if self.all.get(name) != network or any(user.version not in users for user in self.users(name)):
+                raise Outdated(f"the network {name}, or a policy that uses it, was changed meanwhile")
+
+        return check
+
+    def _forget(self, name: str) -> None:
+        del self.all[name]
+        self.lists = {key: value for key, value in self.lists.items() if key != name}
 
     async def _prepare(
         self, name: str, addresses: Sequence[str], request: Request
@@ -147,9 +179,10 @@ class Networks:
         network: Network,
         addresses: Sequence[str],
         request: Request,
+        check: Callable[[], None],
     ) -> list[Deployment | None]:
         return await self._dispatcher.store(
-            batch, reviews, request, partial(self._follow, network, addresses)
+            batch, reviews, request, partial(self._follow, network, addresses), check
         )
 
     def _follow(self, network: Network, addresses: Sequence[str]) -> None:
@@ -158,20 +191,18 @@ class Networks:
 
     @staticmethod
     def _bind_fates(made: list[Deployment | None], restore: Callable[[], Awaitable[bool]]) -> None:
-        """If one must be rolled back, the network is. That would lift a block, so with a block none is."""
+        """If one must be rolled back, the network is."""
         deployments = list(filter(None, made))
-        has_block = not all(deployment.guarded for deployment in deployments)
         for deployment in deployments:
             deployment.undo = Undo(deployments, restore)
-            if has_block:
-                deployment.guarded = deployment.may_roll_back = False
 
     async def _restore(self, failed: Network, addresses: Sequence[str]) -> bool:
         async with self._changing:
             if self.all.get(failed.name) != failed:
                 return False
+            check = self._unchanged(failed.name)
             batch, reviews, network = await self._prepare(failed.name, addresses, own_request())
-            await self._store(batch, reviews, network, addresses, own_request())
+            await self._store(batch, reviews, network, addresses, own_request(), check)
         return True
 
 

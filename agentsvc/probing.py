@@ -17,6 +17,7 @@ from agentsvc_drivers.probes import Prober, probe_ends
 from agentsvc_policies.address_text import parse_addresses
 
 NOT_ASKED = "probes were not asked for"
+NOT_YET = "not taken yet"
 _QUIET_SECONDS = 0.5  # a burst is over when no change has come for this long
 _LONGEST_BURST_SECONDS = 30
 _READINGS_TO_TRIP = 3
@@ -51,6 +52,11 @@ class Probing:
         self.latest: ProbeReading | None = None
         self.on_reading: Callable[[ProbeReading], None] = lambda _: None
 
+    @property
+    def is_idle(self) -> bool:
+        """No guard has a change to judge."""
+        return not self._line and self._between is None
+
     def admit(self, job: Job) -> None:
         result = job.result
         if not self._device.probes or job.probe is Probe.NONE:
@@ -58,7 +64,7 @@ class Probing:
             result.not_measured["probes"], job.probe = asked, Probe.NONE
             return
         result.probes = ProbePair()
-        result.not_measured["probes.after"] = "not taken yet"
+        result.not_measured["probes.after"] = NOT_YET
         if job.probe is Probe.AROUND:
             job.held_back = True
             self._line.append(job)

@@ -24,9 +24,9 @@ from agentsvc.store.records import Event
 from agentsvc.vetoes import Vetoes
 from agentsvc.wanted import Wanted
 from agentsvc_drivers.cpu import CpuMonitor
+from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import RuleHits, Scope
 from agentsvc_drivers.errors import DeviceError, Interrupted, LoginRefused, Unreachable, Unusable
-from agentsvc_drivers.inventory import Inventory
 from agentsvc_drivers.platforms import PLATFORMS
 from agentsvc_drivers.probes import Prober
 from agentsvc_policies.errors import InputError
@@ -43,49 +43,69 @@ class Paused(Unusable):
     pass
 
 
+def describe_as_planned(result: DeviceResult, error: str | None = None) -> DeviceResult:
+    result.status, result.error = "planned", error
+    result.not_measured |= dict.fromkeys(("timing_ms", "bytes", "cpu_percent", "probes"), "a dry run")
+    return result
+
+
 class Reconciler:
     def __init__(
-        self, name: str, inventory: Inventory, journal: Journal, prober: Prober, scope: Scope
+        self,
+        name: str,
+        device: Device,
+        wanted: Wanted,
+        vetoes: Vetoes,
+        experience: Experience,
+        journal: Journal,
+        prober: Prober,
+        scope: Scope,
     ) -> None:
-        self.name, self.device = name, inventory.devices[name]
-        self._journal, self._platform = journal, PLATFORMS[self.device.platform]
+        self.name, self.device, self.wanted, self.vetoes = name, device, wanted, vetoes
+        self._journal, self._platform = journal, PLATFORMS[device.platform]
         self._wake, self._connected, self._lock = asyncio.Event(), asyncio.Event(), asyncio.Lock()
-        self.wanted, self._backlog = Wanted(name, inventory), Backlog()
-        self.vetoes = Vetoes(name, self._platform.capacity(self.device), journal)
-        self.probing = Probing(name, self.device, prober, self._wake.set, journal.note)
-        self._link = Link(self.device, self.wanted, self.vetoes, scope, self._repaired)
-        self._cpu = CpuMonitor(partial(self._platform.cpu, self.device))
-        self.experience, self.probing.on_reading = Experience(), self._observe
+        self.wake, self.backlog = self._wake.set, Backlog()
+        self.probing = Probing(name, device, prober, self.wake, journal.note)
+        self.link = Link(device, wanted, vetoes, scope, self._repaired)
+        self._cpu = CpuMonitor(partial(self._platform.cpu, device))
+        self.experience, self.probing.on_reading = experience, self._observe
         self._to_prepare: asyncio.Queue[Job] = asyncio.Queue()
         self._delivery = Delivery(
-            self._link, self.wanted, self._backlog, self.vetoes, self.probing, self._cpu, self.experience
+            self.link, wanted, self.backlog, vetoes, self.probing, self._cpu, experience
         )
         self._check_at = 0.0
         self._error: str | None = "not connected yet"
         self._hopeless = False  # no reply should wait for the device
         self._repaired_at: datetime | None = None
-        self._was_released = False
+        self._should_differ = False  # what the next check finds is no drift
         self.paused_until = 0.0  # infinite if it was released
 
-    def knows(self, name: str) -> bool:
-        return name in self.wanted.taken or name in self._backlog
+    @property
+    def is_connected(self) -> bool:
+        return self._connected.is_set()
+
+    def between_pushes(self) -> asyncio.Lock:
+        return self._lock
+
+    def refresh(self) -> None:
+        """Its exemptions or settings have changed."""
+        self._check_at, self._should_differ = 0.0, True
+        self.wake()
 
     def submit(self, job: Job) -> None:
-        job.deployment.results[self.name] = job.result
         if self._hopeless:
             job.result.error = self._error
-        else:
-            job.deployment.awaited.add(self.name)
+            job.deployment.awaited.discard(self.name)
         self.probing.admit(job)
         if (
             job.policy
-            and not job.held_back
+            and not (job.held_back or job.is_optimising)
             and self._connected.is_set()
-            and self._link.driver.would_prepare(job.policy)
+            and self.link.driver.would_prepare(job.policy)
         ):
             job.preparation = "due"
             self._to_prepare.put_nowait(job)
-        self._backlog.add(job)
+        self.backlog.add(job)
         self._wake.set()
 
     def leave_alone(self, until: float) -> None:
@@ -100,12 +120,11 @@ class Reconciler:
     async def release(self) -> None:
         async with self._lock:
             await self._stand_back()
-            await self._link.release()
+            await self.link.release()
 
     async def preview(self, name: str, policy: Policy | None, result: DeviceResult) -> None:
         """Fill `result` with what the change would send."""
-        result.status = "planned"
-        result.not_measured |= dict.fromkeys(("timing_ms", "bytes", "cpu_percent", "probes"), "a dry run")
+        describe_as_planned(result)
         try:
             async with self._turn():
                 await self._delivery.preview(name, policy, result)
@@ -115,28 +134,26 @@ class Reconciler:
     async def hits(self) -> list[RuleHits]:
         async with self._turn():
             try:
-                return await self._link.driver.hits()
+                return await self.link.driver.hits()
             except Unreachable as error:
                 await self._recover(error)
                 self._wake.set()
                 raise
 
     def report(self) -> DeviceReport:
-        paused = self.paused_until > time.time()
-        trouble = self._error or self._delivery.error or self._link.driver.trouble
+        trouble = self._error or self._delivery.error or self.link.driver.trouble
         return DeviceReport(
             name=self.name,
             platform=self.device.platform,
             transport=self.device.transport,
             groups=list(self.device.groups),
             reachable=self._connected.is_set(),
-            paused=paused,
             error=trouble or self.wanted.unknown_interface(),
             software=self.wanted.facts.software if self.wanted.facts else None,
             policies=len(self.wanted.taken),
-            pending=len(self._backlog.waiting) + len(self._backlog.taken),
-            refused=sorted(self._backlog.refused),
-            entries=self._link.entries,
+            pending=len(self.backlog.waiting) + len(self.backlog.taken),
+            refused=sorted(self.backlog.refused),
+            entries=self.link.entries,
             capacity=self.vetoes.capacity,
             drift_repaired_at=self._repaired_at,
             cpu_percent=self._cpu.latest,
@@ -145,10 +162,12 @@ class Reconciler:
 
     async def run(self) -> None:
         try:
-            beside = (self._cpu.run, self.probing.run, self._scan, self._prepare)
-            await asyncio.gather(self._serve(), *map(self._keep_measuring, beside))
+            async with asyncio.TaskGroup() as group:
+                for work in (self._cpu.run, self.probing.run, self._scan, self._prepare):
+                    group.create_task(self._keep_measuring(work))
+                await self._serve()
         finally:
-            await self._link.close()
+            await self.link.close()
 
     async def _keep_measuring(self, work: Callable[[asyncio.Event], Awaitable[None]]) -> None:
         """A fault in a measurement must not stop the device from being served."""
@@ -163,14 +182,14 @@ class Reconciler:
         while True:
             await asyncio.sleep(self._platform.check_seconds)
             await connected.wait()
-            if (self._link.entries or 0) > self._platform.most_entries_checked:
+            if (self.link.entries or 0) > self._platform.most_entries_checked:
                 with suppress(DeviceError):  # the main connection tells of a device in trouble
-                    await self._link.driver.scan()
+                    await self.link.driver.scan()
 
     async def _prepare(self, connected: asyncio.Event) -> None:
         """One at a time: the next waits until this one has been pushed, or has failed."""
         while True:
-            job, driver = await self._to_prepare.get(), self._link.driver
+            job, driver = await self._to_prepare.get(), self.link.driver
             try:
                 if connected.is_set():
                     await self._delivery.prepare(job)
@@ -224,7 +243,7 @@ class Reconciler:
         if self.paused_until <= time.time():
             return False
         if self.paused_until == math.inf:
-            why, self._was_released = "released; `agentsvc device resume` takes it back", True
+            why, self._should_differ = "released; `agentsvc device resume` takes it back", True
         else:
             why = f"paused until {datetime.fromtimestamp(self.paused_until, UTC):%Y-%m-%dT%H:%M:%SZ}"
         if why != self._error or not self._hopeless:
@@ -234,19 +253,19 @@ class Reconciler:
     async def _recover(self, error: Exception) -> None:
         expected = isinstance(error, DeviceError | StoreError)
         self._connected.clear()
-        await self._link.close(start_afresh=not expected)
+        await self.link.close(start_afresh=not expected)
         if not expected:
             log.error("internal error", exc_info=error, extra={"device": self.name})
         self._set_error(str(error) if expected else "internal error; see the service's log")
         self._hopeless = isinstance(error, LoginRefused | Paused)
-        self._backlog.put_back()
-        for job in (job for task in self._backlog.waiting.values() for job in task):
+        self.backlog.put_back()
+        for job in (job for task in self.backlog.waiting.values() for job in task):
             if job.result.error != self._error or self.name in job.deployment.awaited:
                 job.result.error = self._error
                 job.announce(last=isinstance(error, Unusable))
 
     async def _round(self) -> None:
-        figures, link, trouble = Figures(), self._link, self._delivery.error
+        figures, link, trouble = Figures(), self.link, self._delivery.error
         if fresh := not self._connected.is_set():
             self._hopeless = False
             with figures.phase("connect"):
@@ -255,19 +274,22 @@ class Reconciler:
             self._set_error(None)
             self._check_at = 0.0
         if due := time.monotonic() >= self._check_at:
-            self._backlog.retry_refused()
-        if tasks := self._backlog.take():
+            self.backlog.retry_refused()
+        if tasks := self.backlog.take():
             try:
                 await self._delivery.deploy(tasks, figures)
             except Interrupted:
-                self._backlog.put_back()
-            if self._backlog.has_ready:
+                self.backlog.put_back()
+            if self.backlog.has_ready:
                 self._wake.set()
         if due:
-            if not fresh:
+            self._check_at = math.inf  # unless `refresh` is called meanwhile
+            if not (fresh and self.wanted.facts and self.wanted.is_staged_for(self.wanted.facts)):
                 await link.survey(link.in_doubt or (link.entries or 0) <= self._platform.most_entries_checked)
-            await self._delivery.repair(expected=self._was_released)
-            self._was_released, self._check_at = False, time.monotonic() + self._platform.check_seconds
+            await self._delivery.repair(expected=self._should_differ)
+            if self._check_at:
+                self._check_at = time.monotonic() + self._platform.check_seconds
+                self._should_differ &= bool(self._delivery.error)
         if self._delivery.error != trouble:
             self._tell(self._delivery.error)
 
@@ -283,7 +305,7 @@ class Reconciler:
     def _observe(self, reading: ProbeReading) -> None:
         if not self._lock.locked():  # or the rules may have changed under it
             figures = reading.latency_ms, reading.throughput_mbps
-            self.experience.record(Observation(time.time(), self._link.depth, *figures))
+            self.experience.record(Observation(time.time(), self.link.depth, *figures))
 
     def _repaired(self, found: str) -> None:
         self._repaired_at = datetime.now(UTC)

@@ -186,22 +186,24 @@ class DeviceReport(Report):
     platform: str
     transport: str
     groups: list[str]
-    reachable: bool
-    paused: bool
+    instance: str | None = None
+    """The one that drives it, where several share the store."""
+    reachable: bool = False
+    paused: bool = False
     """It is paused or released, and `error` says until when."""
     error: str | None
-    software: str | None
+    software: str | None = None
     policies: int
     pending: int
     """Changes that have not reached it yet."""
-    refused: list[str]
+    refused: list[str] = Field(default_factory=list)
     """Policies whose latest version it would not take."""
-    entries: int | None
+    entries: int | None = None
     capacity: int | None
-    drift_repaired_at: datetime | None
+    drift_repaired_at: datetime | None = None
     """When its rules were last found changed by somebody else, and put right."""
-    cpu_percent: float | None
-    probes: ProbeReading | None
+    cpu_percent: float | None = None
+    probes: ProbeReading | None = None
 
 
 class RuleReport(Report):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from agentsvc.errors import StoreError
+from agentsvc.peers import Peers
 from agentsvc.store import pruning
 from agentsvc.store.database import Database
 from agentsvc.store.journal import Journal
@@ -24,10 +25,10 @@ class Retention:
     history: float = 30 * _DAY
     audit: float = 90 * _DAY
 
-    async def run(self, journal: Journal) -> None:
+    async def run(self, journal: Journal, peers: Peers) -> None:
         while True:
             try:
-                steps = await journal.run(self._steps)
+                steps = await journal.run(self._steps) if peers.is_senior else iter(())
                 while await journal.run(lambda _: next(steps, False)) is None:  # noqa: B023
                     await asyncio.sleep(_REST_SECONDS)
             except StoreError as error:

@@ -1,6 +1,5 @@
 """What the devices make of a draft, before anything is stored."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -8,19 +7,22 @@ from typing import Any
 
 from agentsvc.analyst import Analyst, Comparison
 from agentsvc.drafts import Draft
-from agentsvc.reconciler import Reconciler
+from agentsvc.errands import Errands, Share
+from agentsvc.errors import Outdated
+from agentsvc.managed import ManagedDevice
 from agentsvc.reports import DeploymentReport, DeviceResult, Reply, Verdicts
 from agentsvc.wanted import NOTHING_LEFT
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_policies.errors import InputError, invalid
-from agentsvc_policies.model import Policy
 
-Devices = Mapping[str, Reconciler]
+RELOADED = "the inventory was reloaded meanwhile"
+Devices = Mapping[str, ManagedDevice]
 
 
 @dataclass
 class Review:
     draft: Draft
+    inventory: Inventory
     results: dict[str, DeviceResult] = field(default_factory=dict)  # by target device
     unreviewed: set[str] = field(default_factory=set)
     shadowed_by: list[str] = field(default_factory=list)
@@ -28,13 +30,15 @@ class Review:
     @classmethod
     def of(cls, draft: Draft, inventory: Inventory, devices: Devices) -> "Review":
         """Raises InputError if some target cannot hold the policy."""
-        review, policy = cls(draft), draft.policy
+        review, policy = cls(draft, inventory), draft.policy
         if policy is None:
             return review
         inventory.check_targets(policy.targets or ())
         anything_left = False
         for name in inventory.select(policy.targets):
-            wanted = devices[name].wanted
+            if not (device := devices.get(name)):
+                raise Outdated(RELOADED)
+            wanted = device.wanted
             try:
                 carved, notes = wanted.review(policy)
             except InputError as error:
@@ -53,7 +57,7 @@ class Review:
     def waived(cls, draft: Draft, inventory: Inventory) -> "Review":
         """For a version that has been reviewed before."""
         targets = inventory.select(draft.policy.targets) if draft.policy else []
-        return cls(draft, {name: DeviceResult(device=name) for name in targets})
+        return cls(draft, inventory, {name: DeviceResult(device=name) for name in targets})
 
     @property
     def remarks(self) -> dict[str, Any]:
@@ -62,26 +66,21 @@ class Review:
             "shadowed_by": self.shadowed_by,
         }
 
-    def concerned(self, devices: Devices) -> list[tuple[Reconciler, Policy | None, DeviceResult]]:
-        """The devices that are to hold the policy, and those that are to drop it."""
-        return [
-            (device, self.draft.policy, self.results[key])
-            if key in self.results
-            else (device, None, DeviceResult(device=key))
-            for key, device in devices.items()
-            if key in self.results or device.knows(self.draft.name)
-        ]
+    def dropping(self, devices: Devices) -> list[str]:
+        """The devices that hold an earlier version, or may, and are not to hold this one."""
+        name = self.draft.name
+        return [key for key, device in devices.items() if key not in self.results and device.knows(name)]
 
-    async def preview(self, devices: Devices, expires_at: float | None) -> Reply:
-        name, concerned = self.draft.name, self.concerned(devices)
-        await asyncio.gather(*(device.preview(name, policy, result) for device, policy, result in concerned))
+    async def preview(self, devices: Devices, errands: Errands, expires_at: float | None) -> Reply:
+        shares = [Share(True, result) for result in self.results.values()]
+        shares += (Share(False, DeviceResult(device=name)) for name in self.dropping(devices))
         report = DeploymentReport(
             id=None,
             status="planned",
-            policy=name,
+            policy=self.draft.name,
             version=None,
             created_at=datetime.now(UTC),
-            devices=[result for _, _, result in concerned],
+            devices=await errands.preview(self.draft, shares),
         )
         return reply(report, expires_at, **self.remarks)
 

@@ -1,5 +1,6 @@
 """Running the service on a socket."""
 
+import asyncio
 import gc
 import signal
 import socket
@@ -16,8 +17,9 @@ import uvicorn
 import uvloop
 
 from agentsvc.api.app import Api
-from agentsvc.errors import ServiceError
-from agentsvc.service import Service
+from agentsvc.errors import Lost, ServiceError
+from agentsvc.service import Service, Settings
+from agentsvc.store.engines import Location
 from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_policies.errors import invalid
@@ -67,13 +69,14 @@ class Server:
     def __init__(
         self,
         inventory: Inventory,
-        database: Path,
+        database: Location,
         token: str,
         scope: Scope,
+        settings: Settings | None = None,
         tls: ssl.SSLContext | None = None,
     ) -> None:
         app = Api()
-        self.service = Service(inventory, database, token, scope)
+        self.service = Service(inventory, database, token, scope, settings or Settings())
         app.attach(self.service)
         config = uvicorn.Config(
             app,
@@ -88,6 +91,8 @@ class Server:
         config.load()
         config.ssl = tls
         self._http = _Http(config)
+        self._lost: Lost | None = None
+        self.service.journal.on_lost = self._stop
 
     def run(self, listener: socket.socket, on_ready: Callable[[], object]) -> None:
         """Serve until a signal comes. Devices keep their rules afterwards."""
@@ -97,16 +102,25 @@ class Server:
                 gc.freeze()
                 gc.set_threshold(50_000, 20, 100)  # a full collection walks every long list
                 sys.setswitchinterval(0.0003)  # a block hands over to a compiling thread dozens of times
+                if is_main:
+                    asyncio.get_running_loop().add_signal_handler(
+                        signal.SIGHUP, self.service.reload_soon, "local:SIGHUP"
+                    )
                 on_ready()
                 await self._http.serve([listener])
 
-        if threading.current_thread() is threading.main_thread():
+        if is_main := threading.current_thread() is threading.main_thread():
             for number in (
                 signal.SIGINT,
                 signal.SIGTERM,
             ):  # uvicorn raises the signal again once it has stopped
                 signal.signal(number, self._http.handle_exit)
         uvloop.run(serve())
+        if self._lost:
+            raise self._lost
+
+    def _stop(self, error: Lost) -> None:
+        self._lost, self._http.should_exit, self.service.peers.lease_ends = error, True, 0
 
     @contextmanager
     def in_background(self) -> Iterator[str]:

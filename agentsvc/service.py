@@ -1,33 +1,45 @@
 """The service's parts, and the one way in for a change to a policy."""
 
 import asyncio
+import logging
+import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from agentsvc import experience, history
-from agentsvc.access import agents
+from agentsvc.access import agents, tokens
 from agentsvc.access.keyring import Keyring
 from agentsvc.access.roles import Sender
 from agentsvc.catalog import Catalog
 from agentsvc.confirmations import Confirmations
 from agentsvc.dispatch import Dispatcher, Request
 from agentsvc.drafts import Draft, draft, stored_draft
-from agentsvc.errors import Forbidden, NotFound, ServiceError, StoreError
+from agentsvc.errors import Forbidden, NotFound, Outdated, ServiceError, StoreError
+from agentsvc.fleet.fleet import Fleet
+from agentsvc.fleet.following import Following
+from agentsvc.fleet.leases import session_name
+from agentsvc.managed import ManagedDevice, Surroundings, stop_all
 from agentsvc.monitoring import Monitor
 from agentsvc.networks import Networks
 from agentsvc.pauses import Pauses
-from agentsvc.reconciler import Reconciler
-from agentsvc.recovery import resume
+from agentsvc.peers import Peers
+from agentsvc.recovery import recover
+from agentsvc.reloading import Reloader, check_shareable
 from agentsvc.reports import Reply
 from agentsvc.retention import Retention
 from agentsvc.review import Review
 from agentsvc.rollbacks import Rollbacks
+from agentsvc.store.database import Database
+from agentsvc.store.engines import Location
 from agentsvc.store.journal import Journal
+from agentsvc.store.news import Position
 from agentsvc.store.records import SELF, Batch, Repeated
+from agentsvc.tasks import Tasks
 from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_drivers.probes import Prober
@@ -35,51 +47,124 @@ from agentsvc_drivers.threads import compute
 from agentsvc_policies import extent
 from agentsvc_policies.errors import InputError, invalid, quoted
 
+_MOST_TRIES = 5
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Settings:
+    inventory_path: Path | None = None
+    instance: str = "agentsvc"  # its name, where several share the store
+    take_over: bool = False
+    retention: Retention = field(default_factory=Retention)
+
 
 class Service:
-    def __init__(self, inventory: Inventory, database: Path, admin_token: str, scope: Scope) -> None:
-        self.inventory, self.catalog = inventory, Catalog()
-        self.journal = journal = Journal(database, lambda event: self.monitor.see(event))
-        prober = Prober()
-        self.devices = {
-            name: Reconciler(name, inventory, journal, prober, scope) for name in inventory.devices
-        }
-        self.monitor: Monitor = Monitor(self.devices, self.catalog, journal)
-        self.dispatcher = Dispatcher(journal, self.catalog, inventory, self.devices)
-        self.networks = Networks(journal, self.catalog, self.dispatcher, self._review)
+    def __init__(
+        self, inventory: Inventory, database: Location, admin_token: str, scope: Scope, settings: Settings
+    ) -> None:
+        self._settings, self._tasks, self.catalog = settings, Tasks(), Catalog()
+        self.peers = peers = (
+            Peers() if isinstance(database, Path) else Peers(secrets.token_hex(6), lease_ends=0)
+        )
+        self.journal = journal = Journal(
+            database, lambda event: self.monitor.see(event), session_name(peers.id)
+        )
+        check_shareable(inventory, journal.is_shared)
+        around = Surroundings(journal, peers, Prober(), scope, settings.take_over)
+        self.devices = {name: ManagedDevice(name, inventory, around) for name in inventory.devices}
+        self.monitor: Monitor = Monitor(self.devices, self.catalog, journal, peers)
+        self.dispatcher = dispatcher = Dispatcher(around, self.catalog, inventory, self.devices, self._tasks)
+        self.errands = dispatcher.errands
+        self.networks = Networks(journal, self.catalog, dispatcher, self._review)
         self.keyring = Keyring(journal, admin_token, self._withdraw_all)
-        self.pauses = Pauses(journal, self.devices)
-        self.retention = Retention()
-        self._rollbacks = Rollbacks(journal, self.dispatcher, self.networks, self._spawn)
-        self.confirmations = Confirmations(journal, self.dispatcher)
-        self.dispatcher.watchers += self._rollbacks.follow, self.confirmations.follow, self.monitor.follow
-        self._experience = {name: device.experience for name, device in self.devices.items()}
-        self._tasks: set[asyncio.Future[None]] = set()
+        self.pauses = Pauses(journal, self.devices, self.errands)
+        self.reloader = Reloader(settings.inventory_path, self.devices, around, self.catalog, dispatcher)
+        self.confirmations = Confirmations(journal, dispatcher, self._tasks)
+        rollbacks = Rollbacks(journal, peers, dispatcher, self.networks, self._tasks)
+        dispatcher.watchers += rollbacks.follow, self.confirmations.follow, self.monitor.follow
+        self.fleet: Fleet | None = None
+        if not isinstance(database, Path):
+            following = Following(
+                dispatcher, self.networks, self.pauses, self.keyring, self.confirmations, self.reload_soon
+            )
+            self.fleet = Fleet(
+                database, settings.instance, self.devices, around, following, rollbacks.inherit
+            )
+
+    @property
+    def inventory(self) -> Inventory:
+        return self.dispatcher.inventory
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self.journal.open()
+        journal = self.journal
+        await journal.open()
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(journal.close)
+            stack.push_async_callback(self._exchange_experience)
+            stack.push_async_callback(self._tasks.close)
+            resume = await journal.run(self._load)
+            await self._exchange_experience()
+            await stack.enter_async_context(self.fleet.running(resume) if self.fleet else self._alone(resume))
+            for work in (self._expire_forever(), self.keyring.run(), self._keep_exchanging()):
+                self._tasks.spawn(work)
+            self._tasks.spawn(self._settings.retention.run(journal, self.peers))
+            yield
+
+    @asynccontextmanager
+    async def _alone(self, resume: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+        await resume()
         try:
-            await self.networks.load()
-            await self.pauses.load()
-            await self.keyring.refresh()
-            await experience.exchange(self.journal, self._experience)
-            await resume(self.journal, self.catalog, self.inventory, self.devices, self.dispatcher)
-            await self._expire()
-            for work in (self._expire_forever(), self.keyring.run(), self.retention.run(self.journal)):
-                self._spawn(work)
-            self._spawn(experience.keep_exchanging(self.journal, self._experience))
             for device in self.devices.values():
-                self._spawn(device.run())
+                device.drive()
             yield
         finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-            await experience.exchange(self.journal, self._experience)
-            await self.journal.close()
+            await stop_all(self.devices.values())
 
-    def device(self, name: str) -> Reconciler:
+    def _load(self, database: Database) -> Callable[[], Awaitable[None]]:
+        """Reads the store as it is at one moment, and gives a function that takes up the work from there."""
+        with database.snapshot():
+            position, recovered = Position.newest(database), recover(database, self.inventory)
+            networks, pauses, known = (
+                self.networks.read(database),
+                Pauses.read(database),
+                tokens.stored(database),
+            )
+
+        async def resume() -> None:
+            self.journal.position = position
+            self.networks.take(networks)
+            self.pauses.take(pauses)
+            self.keyring.take(known)
+            recovered.resume(self.catalog, self.devices, self.dispatcher)
+            with suppress(StoreError):
+                await self.journal.commit(recovered.closing())
+            await self._expire()
+
+        return resume
+
+    def reload_soon(self, actor: str | None = None) -> None:
+        """For a signal, or another instance's reload, neither of which can be given an answer."""
+
+        async def reload() -> None:
+            try:
+                await self.reloader.reload(actor)
+            except (InputError, ServiceError) as error:
+                log.error("the inventory was not reloaded: %s", error)
+
+        self._tasks.spawn(reload())
+
+    async def _exchange_experience(self) -> None:
+        await experience.exchange(self.journal, {n: device.experience for n, device in self.devices.items()})
+
+    async def _keep_exchanging(self) -> None:
+        while True:
+            await asyncio.sleep(experience.SAVE_SECONDS)
+            await self._exchange_experience()
+
+    def device(self, name: str) -> ManagedDevice:
         if name not in self.devices:
             raise NotFound(f"there is no device named {quoted(name)}")
         return self.devices[name]
@@ -100,6 +185,9 @@ class Service:
         """Do the work, unless the request's Idempotency-Key shows that it has been done."""
         try:
             try:
+                for _ in range(_MOST_TRIES - 1):
+                    with suppress(Outdated):
+                        return await work()
                 return await work()
             except (ServiceError, InputError):
                 if request.key:  # the first try may be why this one fails
@@ -134,16 +222,22 @@ class Service:
             sender, sum(1 + len(d.document.body) // 1024 for d in drafts if d.document) - 1
         )
         drafts = [await self.dispatcher.optimised(each) for each in drafts]  # before the networks are held
-        async with self.networks.steady(drafts) as drafts:
+        async with self.networks.steady(drafts) as (drafts, check_networks):
             extents = (
                 await compute(_weight(drafts), partial(self._admit, drafts, sender)) if sender.limits else {}
             )
-            with self.catalog.holdings.reserved(sender, extents):
+            with self.catalog.holdings.reserved(sender, extents) as check_caps:
+
+                def check() -> None:
+                    if not self.keyring.is_valid(sender):
+                        raise Forbidden("the token has been revoked")
+                    check_networks()
+                    check_caps()
+
                 reviews = await self._review(drafts)
                 batch = self._batch(drafts, request, kind)
-                if not self.keyring.is_valid(sender):
-                    raise Forbidden("the token has been revoked")
-                deployments = [] if request.dry_run else await self.dispatcher.store(batch, reviews, request)
+                if not request.dry_run:
+                    deployments = await self.dispatcher.store(batch, reviews, request, check=check)
         if not request.dry_run:
             return await self.dispatcher.replies(deployments, reviews, request)
         return await self.dispatcher.previews(batch, reviews)
@@ -156,8 +250,9 @@ class Service:
 
     async def _review(self, drafts: Sequence[Draft]) -> list[Review]:
         drafts = [await self.dispatcher.optimised(each) for each in drafts]
+        inventory = self.inventory
         reviews = await compute(
-            _weight(drafts), lambda: [Review.of(d, self.inventory, self.devices) for d in drafts]
+            _weight(drafts), lambda: [Review.of(d, inventory, self.devices) for d in drafts]
         )
         for review in reviews:
             if (policy := review.draft.policy) and policy.is_block:
@@ -209,11 +304,6 @@ class Service:
             await self.catalog.next_expiry()
             if not await self._expire():
                 await asyncio.sleep(1)
-
-    def _spawn(self, work: Awaitable[None]) -> None:
-        task = asyncio.ensure_future(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
 
 def _weight(drafts: Sequence[Draft]) -> int:

@@ -31,10 +31,13 @@ def admin_token(folder: Path) -> str:
     """The admin token, made now if there is none."""
     if token := find_admin_token(folder):
         return token
-    token = secrets.token_urlsafe(32)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / TOKEN_FILE
     path.touch(0o600)
-    path.write_text(f"{token}\n")
+    with path.open("r+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # instances that share the folder may start together
+        if not (token := file.read().strip()):
+            print(token := secrets.token_urlsafe(32), file=file)
     return token
 
 
@@ -62,7 +65,7 @@ def claimed(database: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ServiceError(
-                f"another agentsvc is using {database}; give this one its own --state"
+                f"another agentsvc is using {database}; give this one its own --state, or share a --database"
             ) from None
         yield
 

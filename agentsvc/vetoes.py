@@ -2,9 +2,10 @@
 
 from typing import Literal
 
+from agentsvc.peers import Peers
 from agentsvc.store.journal import Journal
 from agentsvc_drivers.driver import Plan
-from agentsvc_drivers.errors import Refused
+from agentsvc_drivers.errors import Refused, Unreachable
 from agentsvc_policies.model import Policy
 
 _HINT = "`optimize: true` in its policies may make them fit"
@@ -22,11 +23,16 @@ class Vetoed(Refused):
 
 
 class Vetoes:
-    def __init__(self, device: str, capacity: int | None, journal: Journal) -> None:
-        self._device, self._journal, self.capacity = device, journal, capacity
-        self._reserve = (capacity or 0) // 10
+    def __init__(
+        self, device: str, capacity: int | None, journal: Journal, peers: Peers, take_over: bool
+    ) -> None:
+        self._device, self._journal, self._peers = device, journal, peers
+        self.capacity, self.may_take_over = capacity, take_over
         self.is_ours = False  # this store has written to the device before
-        self.may_take_over = False
+
+    @property
+    def _reserve(self) -> int:
+        return (self.capacity or 0) // 10
 
     def is_feed(self, policy: Policy | None, size: int, owner_holds: int = 0) -> bool:
         """`size` is how many addresses and ranges came in the policy's request."""
@@ -53,3 +59,9 @@ class Vetoes:
         if not (self.is_ours or plan.is_empty):
             await self._journal.run(lambda database: database.claim_device(self._device))
             self.is_ours = True
+        self.check_lease()
+
+    def check_lease(self) -> None:
+        """A process that has been frozen may get here before it notices."""
+        if not self._peers.may_drive:
+            raise Unreachable("this instance has lost its lease")

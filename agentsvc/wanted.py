@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from ipaddress import ip_address
 from typing import Any, NamedTuple
 
 from agentsvc_drivers.device import is_address
@@ -26,18 +27,36 @@ class Taken(NamedTuple):
     expires_at: float | None
 
 
+class Others(NamedTuple):
+    """What must stay open for every instance that shares the store."""
+
+    clients: frozenset[str] = frozenset()
+    database: tuple[str, int] | None = None
+
+
 class Wanted:
     def __init__(self, name: str, inventory: Inventory) -> None:
-        self._inventory, self._device = inventory, inventory.devices[name]
+        self._name, self.inventory, self.device = name, inventory, inventory.devices[name]
         self._protected = parse_addresses([*ALWAYS_PROTECTED, *inventory.protected])
         self._staged: dict[str, Policy] = {}  # in the driver: what is taken, and what is on its way
+        self._staged_for: object = None
         self._seen_interfaces: set[str] = set()
         self.facts: Facts | None = None
+        self.others = Others()
         self.taken: dict[str, Taken] = {}
+
+    def renewed(self, inventory: Inventory | None = None) -> "Wanted":
+        """The same, with nothing staged."""
+        fresh = Wanted(self._name, inventory or self.inventory)
+        fresh.others, fresh.taken = self.others, self.taken.copy()
+        if self.facts and fresh.device == self.device:
+            fresh._seen_interfaces = self._seen_interfaces
+            fresh.know(self.facts)
+        return fresh
 
     def review(self, policy: Policy) -> tuple[Policy, list[str]]:
         """The policy as this device would hold it, with notes. Raises InputError if it cannot."""
-        PLATFORMS[self._device.platform].check_policy(policy, self._device, self.facts)
+        PLATFORMS[self.device.platform].check_policy(policy, self.device, self.facts)
         if policy.direction != "both" and (cause := self._never_seen()):
             raise invalid(cause, "direction")
         carved, spared = carve(policy, self._protected)
@@ -70,16 +89,20 @@ class Wanted:
         return bool(overdue)
 
     def is_staged_for(self, facts: Facts) -> bool:
-        return bool(self._staged) and facts == self.facts
+        return bool(self._staged) and (facts, self.others, self.inventory) == self._staged_for
 
     def forget_staged(self) -> None:
         self._staged = {}
 
-    def learn(self, driver: Driver[Any], facts: Facts) -> None:
-        """Stage whatever the device's addresses, or our connection to it, now make different."""
+    def know(self, facts: Facts) -> None:
         self._seen_interfaces |= facts.interfaces
-        before, self.facts = self._protected, facts
-        self._protected = parse_addresses([*ALWAYS_PROTECTED, *self._inventory.protected, *facts.addresses])
+        self.facts = facts
+        self._protected = parse_addresses([*ALWAYS_PROTECTED, *self.inventory.protected, *facts.addresses])
+
+    def learn(self, driver: Driver[Any], facts: Facts) -> None:
+        """Stage whatever the device's addresses, or the connections to it, now make different."""
+        before, self._staged_for = self._protected, (facts, self.others, self.inventory)
+        self.know(facts)
         if not self._staged:
             for name in list(self.taken):
                 self.restore(driver, name)
@@ -91,10 +114,9 @@ class Wanted:
 
     def as_held(self) -> Iterator[Policy]:
         """The exemptions and the policies that the device has taken, carved. Safe to read in a thread."""
-        policies = [
-            *filter(None, [self._staged.get(EXEMPT)]),
-            *(taken.policy for taken in self.taken.values()),
-        ]
+        policies = [taken.policy for taken in self.taken.values()]
+        if self.facts:
+            policies.append(self._staged.get(EXEMPT) or composition.exemptions(self._connections(self.facts)))
         return map(self.carved, policies)
 
     def carved(self, policy: Policy) -> Policy:
@@ -104,7 +126,7 @@ class Wanted:
         return self._staged[name].weight if name in self._staged else 0
 
     def _never_seen(self) -> str | None:
-        missing = [name for name in self._device.interfaces.outside if name not in self._seen_interfaces]
+        missing = [name for name in self.device.interfaces.outside if name not in self._seen_interfaces]
         return (
             f"there is no interface {missing[0]}, which the inventory lists as outside"
             if self.facts and missing
@@ -112,12 +134,16 @@ class Wanted:
         )
 
     def _connections(self, facts: Facts) -> Iterator[Connection]:
-        """Ours to this device, as it sees it, and ours to every device, since they may cross this one."""
+        """Ours to this device, as it sees it, and to every device and the store, which may cross this one."""
         servers: defaultdict[int, set[str]] = defaultdict(set)
         if facts.connection:
             servers[facts.connection.port].update(facts.connection.servers)
-        for device in self._inventory.devices.values():
+        for device in self.inventory.devices.values():
             if device.host and is_address(device.host):
                 servers[device.login_port].add(device.host)
-        clients = facts.connection.clients if facts.connection else facts.addresses
+        if (database := self.others.database) and not ip_address(database[0]).is_loopback:
+            servers[database[1]].add(database[0])
+        clients = sorted(
+            {*(facts.connection.clients if facts.connection else facts.addresses), *self.others.clients}
+        )
         return (Connection(clients, sorted(hosts), port) for port, hosts in sorted(servers.items()))

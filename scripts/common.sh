@@ -45,6 +45,13 @@ need_packages() {
   [ -z "$missing" ] || apt_install $missing
 }
 
+need_postgresql() {
+  ! ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || return 0
+  say "the tests run their own PostgreSQL; a file in /etc/postgresql-common/createcluster.d keeps this machine's from being made"
+  as_root sh -c 'mkdir -p "$0" && echo "create_main_cluster = false" >"$0/agentsvc.conf"' /etc/postgresql-common/createcluster.d
+  apt_install postgresql
+}
+
 # Unpack a package into the virtual environment. Installing it would start daemons on this machine.
 need_unpacked() {
   [ ! -e "$unpacked/$1.done" ] || return 0

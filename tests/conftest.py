@@ -7,12 +7,17 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import pytest
 
 from agentsvc.client import ApiError, Client
+from agentsvc.retention import Retention
 from agentsvc.server import Server
+from agentsvc.service import Settings
+from agentsvc.store.engines import locate
 from agentsvc_benchmarks.lab import DEVICES, Lab
+from agentsvc_benchmarks.lab.postgres import Postgres
 from agentsvc_benchmarks.router.settings import CHANGEABLE
 from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.inventory import read_inventory
@@ -25,6 +30,12 @@ ADMIN = {"Authorization": f"Bearer {TOKEN}"}
 WIPE = "nft flush ruleset; for _ in 1 2 3 4 5; do ipset destroy 2>/dev/null && break; sleep 0.1; done"
 LINUX = [device for device in DEVICES if device.platform.startswith("linux")]
 ROUTERS = [device for device in DEVICES if device.profile]
+
+
+class Places(NamedTuple):
+    folder: Path
+    database: str | None = None
+    is_shared: bool = False
 
 
 def eventually(condition, seconds=15):
@@ -55,6 +66,30 @@ def cli(*arguments, **options):
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the traffic and fault tests at full length")
+    parser.addoption(
+        "--store",
+        choices=("sqlite", "postgresql", "shared"),
+        default="sqlite",
+        help="shared: on PostgreSQL, with another instance driving the devices",
+    )
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def store_kind(request):
+    return request.config.getoption("--store")
+
+
+@pytest.fixture
+def places(request, store_kind, tmp_path):
+    """Where a site keeps its files and its store."""
+    url = store_kind != "sqlite" and request.getfixturevalue("postgres").new_database()
+    return Places(tmp_path, url or None, store_kind == "shared")
 
 
 @pytest.fixture
@@ -87,14 +122,14 @@ def lab(root):
 class Site:
     """A service of its own for one test, on clean lab devices."""
 
-    def __init__(self, lab, devices, folder):
-        self.lab, self.devices, self.folder = lab, devices, folder
+    def __init__(self, lab, devices, places):
+        self.lab, self.devices, (self.folder, self.database, self.is_shared) = lab, devices, places
         self.device = devices[0]
         self.name, self.wire = self.device.name, lab.wires[self.device.name]
         self.stack = ExitStack()
-        self.api = None
+        self.api, self.retention = None, Retention()
 
-    def inventory(self, protected=(), **settings):
+    def inventory(self, protected=(), file="inventory.yaml", **settings):
         """The lab's inventory with `settings` on every device. It has no probes unless they are True."""
         everything = json.loads(self.lab.inventory.read_text())["devices"]
         devices = {}
@@ -110,19 +145,32 @@ class Site:
         for name in ("key", "known_hosts", *(f"{d.name}.pem" for d in self.devices if d.profile)):
             if not (self.folder / name).exists():
                 (self.folder / name).write_bytes(self.lab.inventory.with_name(name).read_bytes())
-        path = self.folder / "inventory.yaml"
+        path = self.folder / file
         path.write_text(json.dumps({"protected": list(protected), "devices": devices}))
         return path
 
     def start(self, wait=True, **settings):
         """Start the service, or restart it on the same store."""
         self.stop()
-        server = Server(read_inventory(self.inventory(**settings)), self.folder / "store.db", TOKEN, Scope())
-        self.url = self.stack.enter_context(server.in_background())
-        self.service, self.api = server.service, Client(self.url, TOKEN, retries=0)
+        self.service, self.url = self.serve("driver", self.inventory(**settings))
+        if self.is_shared:  # the one that is asked trusts no host key, so it can drive nothing
+            eventually(lambda: all(device.reconciler for device in self.service.devices.values()))
+            (self.folder / "nobody").touch()
+            barred = settings | {"known_hosts": "nobody", "transport": "ssh", "file": "barred.yaml"}
+            _, self.url = self.serve("asked", self.inventory(**barred))
+        self.api = Client(self.url, TOKEN, retries=0)
         if wait:
             eventually(lambda: all(device["reachable"] for device in self.api.get("/devices")["devices"]))
         return self
+
+    @property
+    def store(self):
+        return locate(self.database) if self.database else self.folder / "store.db"
+
+    def serve(self, name, inventory):
+        settings = Settings(inventory, name, retention=self.retention)
+        server = Server(read_inventory(inventory), self.store, TOKEN, Scope(), settings)
+        return server.service, self.stack.enter_context(server.in_background())
 
     def stop(self):
         self.stack.close()
@@ -206,8 +254,8 @@ class Site:
         return cli(*arguments, env=os.environ | {"AGENTSVC_URL": self.url, "AGENTSVC_TOKEN": TOKEN})
 
 
-def open_site(lab, devices, folder):
-    site = Site(lab, devices, folder)
+def open_site(lab, devices, places):
+    site = Site(lab, devices, places)
     with lab.entered():
         try:
             yield site
@@ -218,40 +266,40 @@ def open_site(lab, devices, folder):
 
 
 @pytest.fixture(params=LINUX, ids=lambda device: device.platform)
-def linux(request, lab, tmp_path):
+def linux(request, lab, places):
     """Each Linux platform in turn."""
-    yield from open_site(lab, [request.param], tmp_path)
+    yield from open_site(lab, [request.param], places)
 
 
 @pytest.fixture(params=DEVICES, ids=lambda device: device.name)
-def site(request, lab, tmp_path):
+def site(request, lab, places):
     """Each platform in turn."""
-    yield from open_site(lab, [request.param], tmp_path)
+    yield from open_site(lab, [request.param], places)
 
 
 @pytest.fixture(params=ROUTERS, ids=lambda device: device.profile)
-def router(request, lab, tmp_path):
+def router(request, lab, places):
     """Each IOS profile in turn."""
-    yield from open_site(lab, [request.param], tmp_path)
+    yield from open_site(lab, [request.param], places)
 
 
 @pytest.fixture
-def xe(lab, tmp_path):
-    yield from open_site(lab, ROUTERS[1:], tmp_path)
+def xe(lab, places):
+    yield from open_site(lab, ROUTERS[1:], places)
 
 
 @pytest.fixture
-def nft(lab, tmp_path):
+def nft(lab, places):
     """One device, for what does not depend on the platform."""
-    yield from open_site(lab, LINUX[:1], tmp_path)
+    yield from open_site(lab, LINUX[:1], places)
 
 
 @pytest.fixture
-def everything(lab, tmp_path):
-    yield from open_site(lab, DEVICES, tmp_path)
+def everything(lab, places):
+    yield from open_site(lab, DEVICES, places)
 
 
 @pytest.fixture
-def fleet(lab, tmp_path):
+def fleet(lab, places):
     """Both Linux devices under one service."""
-    yield from open_site(lab, LINUX, tmp_path)
+    yield from open_site(lab, LINUX, places)

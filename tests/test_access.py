@@ -24,7 +24,7 @@ PYTHON = [sys.executable, "-m", "agentsvc"]
 ALLOWED = {
     "viewer agent operator admin": """get /policies, get /policies/{name}, get /policies/{name}/versions,
         get /deployments, get /deployments/{id}, get /devices, get /devices/{name}, get /devices/{name}/rules,
-        post /devices/{name}/trace, get /events, get /metrics, get /whoami""",
+        post /devices/{name}/trace, get /events, get /metrics, get /whoami, get /instances""",
     "viewer operator admin": "get /audit",
     "agent operator admin": """post /policies, delete /policies/{name}, post /policies/{name}/rollback,
         post /blocks, delete /blocks, post /alerts, post /alerts/alertmanager, post /alerts/suricata,
@@ -32,7 +32,7 @@ ALLOWED = {
     "operator admin": """get /networks, get /networks/{name}, put /networks/{name}, delete /networks/{name},
         post /deployments/{id}/confirm, post /devices/{name}/probe, post /devices/{name}/pause,
         post /devices/{name}/resume, post /devices/{name}/release""",
-    "admin": "get /tokens, post /tokens, delete /tokens/{name}",
+    "admin": "get /tokens, post /tokens, delete /tokens/{name}, post /inventory/reload",
 }
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.conftest import LINUX, eventually, open_site
+from tests.conftest import LINUX, Places, eventually, open_site
 from tests.test_bench_method import recorded
 
 TINY = ("--quick", "--repetitions", "1")
@@ -54,7 +54,7 @@ def test_levels_close_ports_and_let_the_inside_out(root, tmp_path):
 @pytest.fixture
 def own(lab, tmp_path):
     """The lab's iptables firewall, standing in for a user's."""
-    yield from open_site(lab, LINUX[1:], tmp_path)
+    yield from open_site(lab, LINUX[1:], Places(tmp_path))
 
 
 def test_an_interrupted_run_keeps_its_figures_and_restores_the_users_device(own, tmp_path):

@@ -1,13 +1,15 @@
 """Shared networks, confirmation, retries, guards, capacity, pauses and retention."""
 
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import requests
+from sqlalchemy import text
 
 from agentsvc.client import Client
 from agentsvc.retention import Retention
+from agentsvc.store.database import Database
 from agentsvc_drivers.linux.platform import Linux
 from agentsvc_drivers.probes import Prober, Reading
 from tests.conftest import ADMIN, TOKEN, WIPE, eventually, hosts, refusal
@@ -309,7 +311,7 @@ def test_a_paused_device_is_left_alone_and_a_released_one_is_as_it_was_found(nft
     eventually(lambda: nft.wire.passes(FROM_A, FROM_B, Packet(C, SERVER)) == [False] * 3)
 
 
-def test_old_history_is_forgotten_and_what_is_in_force_is_not(nft, monkeypatch):
+def test_old_history_is_forgotten_and_what_is_in_force_is_not(nft):
     api = nft.start().api
     for addresses in ([C], [B]):
         api.put_network("n", addresses)
@@ -320,15 +322,15 @@ def test_old_history_is_forgotten_and_what_is_in_force_is_not(nft, monkeypatch):
     for number in (1, 2):
         api.apply(port(number))
     waiting = api.apply(port(3), confirm=600)
-    monkeypatch.setattr("agentsvc.service.Retention", lambda: Retention(0.05, 0.05))
+    nft.retention = Retention(0.05, 0.05)
     api = nft.start().api
 
     def counts():
-        with sqlite3.connect(nft.folder / "store.db") as store:
+        with closing(Database(nft.store)) as store:
             tables = ("versions", "deployments", "documents", "changes")
-            return [store.execute(f"select count(*) from {table}").fetchone()[0] for table in tables]
+            return [store.rows(text(f"select count(*) from {table}"))[0][0] for table in tables]
 
-    eventually(lambda: counts() == [3, 3, 4, 0])
+    eventually(lambda: counts() == [3, 3, 4, 1])
     assert nft.status_of(waiting) == "enforced"
     nft.enforce(DENY_B, name="reused", ttl=2)
     nft.withdraw("reused")

@@ -1,7 +1,7 @@
 """What an agent may send, and how much it may hold."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from agentsvc.access.roles import Limits, Sender
@@ -68,18 +68,25 @@ class Holdings:
             self._count(owner, extent, 1)
 
     @contextmanager
-    def reserved(self, sender: Sender, extents: Mapping[str, Extent]) -> Iterator[None]:
-        """Hold room while a change is stored, so that requests that come together cannot all have it."""
+    def reserved(self, sender: Sender, extents: Mapping[str, Extent]) -> Iterator[Callable[[], None]]:
+        """Hold room while a change is stored, so that requests that come together cannot all have it.
+
+        Gives a check that no other instance has used the room meanwhile.
+        """
         growth = Extent()
         for name, extent in extents.items():
             owner, earlier = self._policies.get(name, (None, Extent()))
             growth = growth.plus(extent).plus(earlier, -(owner == sender.name))
         growth = Extent(*(max(0, figure) for figure in growth))
-        if sender.limits:
-            _check_caps(sender.name, sender.limits, self[sender.name].plus(growth), growth)
+
+        def check() -> None:
+            if sender.limits:
+                _check_caps(sender.name, sender.limits, self[sender.name], growth)
+
         self._count(sender.name, growth, 1)
         try:
-            yield
+            check()
+            yield check
         finally:
             self._count(sender.name, growth, -1)
 

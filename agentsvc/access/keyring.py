@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 
 from agentsvc.access import tokens
 from agentsvc.access.roles import ADMIN, Sender
 from agentsvc.access.tokens import NewToken, Token
 from agentsvc.errors import StoreError
 from agentsvc.store.journal import Journal
+from agentsvc.store.records import Batch
 
 REFRESH_SECONDS = 0.25
 _BURST_SECONDS = 10
@@ -30,10 +30,14 @@ class Keyring:
         self._changing = asyncio.Lock()
         self.tokens: dict[str, Token] = {}
 
-    async def identify(self, secret: str) -> Sender | None:
+    async def admit(self, secret: str) -> Sender | None:
+        """Whose token it is. Their request then meets whatever any instance has acknowledged before it."""
         if (digest := tokens.digest_of(secret)) not in self._senders:
             self._next_look = self._next_look or asyncio.ensure_future(self._look_soon())
             await asyncio.shield(self._next_look)
+        if digest in self._senders and self._journal.is_shared:
+            with suppress(StoreError):
+                await self._journal.catch_up()
         return self._senders.get(digest)
 
     def is_valid(self, sender: Sender) -> bool:
@@ -65,8 +69,10 @@ class Keyring:
     async def create(self, new: NewToken, actor: str) -> tuple[str, Token]:
         secret, token = tokens.mint(new)
         async with self._changing:
-            await self._journal.run(partial(tokens.check_free, name=new.name))
-            await self._journal.commit(tokens.creation(token, actor))
+            await self.refresh()
+            await self._journal.commit(
+                tokens.creation(token, actor), lambda: tokens.check_free(self.tokens, new.name)
+            )
             await self.refresh()
         return secret, token
 
@@ -78,7 +84,10 @@ class Keyring:
             return await self._withdraw_revoked()
 
     async def refresh(self) -> None:
-        if (found := await self._journal.run(tokens.stored)) != self.tokens:
+        self.take(await self._journal.run(tokens.stored))
+
+    def take(self, found: dict[str, Token]) -> None:
+        if found != self.tokens:
             known, self.tokens = self._senders, found
             valid = (token for token in found.values() if token.revoked_at is None)
             self._senders = {t.digest: known.get(t.digest) or t.sender() for t in valid} | self._admin
@@ -94,13 +103,14 @@ class Keyring:
     async def _look_soon(self) -> None:
         await asyncio.sleep(_MISS_SECONDS)
         self._next_look = None
-        await self.refresh()
+        with suppress(StoreError):
+            await self.refresh()
 
     async def _withdraw_revoked(self) -> list[str]:
         names = []
         for token in list(self.tokens.values()):
             if token.withdrawer:
-                await self._journal.flush()  # a change that it had begun
+                await self._journal.commit(Batch())  # after any change that it had begun
                 names += await self._withdraw(token.name, token.withdrawer)
                 await self._journal.commit(tokens.withdrawn(token.name))
                 await self.refresh()

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import time
+from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple, Self
 
@@ -73,8 +74,8 @@ def stored(database: Database) -> dict[str, Token]:
     return {row.name: Token(*row) for row in database.rows(select(tokens).order_by(tokens.c.name))}
 
 
-def check_free(database: Database, name: str) -> None:
-    if (earlier := stored(database).get(name)) and (earlier.revoked_at is None or earlier.withdrawer):
+def check_free(known: Mapping[str, Token], name: str) -> None:
+    if (earlier := known.get(name)) and (earlier.revoked_at is None or earlier.withdrawer):
         state = (
             "has policies that are yet to be withdrawn" if earlier.revoked_at else "exists; revoke it first"
         )

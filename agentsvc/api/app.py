@@ -14,6 +14,7 @@ from agentsvc.api import (
     deployments,
     devices,
     examples,
+    fleet,
     gate,
     identity,
     networks,
@@ -45,7 +46,18 @@ class Api(FastAPI):
         )
         problems.install(self)
         self.add_middleware(gate.BodyGate)
-        for module in (policies, blocks, alerts, networks, deployments, devices, tokens, identity, watching):
+        for module in (
+            policies,
+            blocks,
+            alerts,
+            networks,
+            deployments,
+            devices,
+            tokens,
+            identity,
+            watching,
+            fleet,
+        ):
             self.include_router(
                 module.router, responses=problems.described(400, 401, 403, 413, 422, 429, 503)
             )

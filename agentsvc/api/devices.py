@@ -52,16 +52,17 @@ async def get_device(call: Reader, name: str) -> DeviceReport:
 @router.get("/{name}/rules", responses=_MISSING | problems.described(502))
 async def list_rules(call: Reader, name: str) -> RuleList:
     """Our rules as the device lists them now, with their hit counts."""
-    return RuleList(rules=[RuleReport(**hits._asdict()) for hits in await call.service.device(name).hits()])
+    found = await call.service.errands.hits(call.service.device(name))
+    return RuleList(rules=[RuleReport(**hits._asdict()) for hits in found])
 
 
-@router.post("/{name}/probe", responses=_MISSING)
+@router.post("/{name}/probe", responses=_MISSING | problems.described(502))
 async def probe_device(call: Operator, name: str, _: NoOptions) -> ProbeReading:
     """Run the inventory's probes for this device now."""
     device = call.service.device(name)
-    if not device.device.probes:
+    if not device.wanted.device.probes:
         raise invalid(f"the inventory has no probes for {name}")
-    return await device.probing.measure()
+    return await call.service.errands.probe(device)
 
 
 @router.post("/{name}/pause", responses=_MISSING)

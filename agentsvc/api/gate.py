@@ -22,7 +22,7 @@ async def _authenticate(request: Request) -> Call:
     if "sender" not in request.scope:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         keyring = request.app.state.service.keyring
-        if not (sender := scheme.lower() == "bearer" and await keyring.identify(token.strip())):
+        if not (sender := scheme.lower() == "bearer" and await keyring.admit(token.strip())):
             detail = "the token is not valid" if token else "send the header `Authorization: Bearer TOKEN`"
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
         request.scope["sender"] = sender

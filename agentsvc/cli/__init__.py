@@ -14,6 +14,7 @@ from agentsvc.cli import (
     router,
     serve,
     status,
+    store,
     tokens,
 )
 from agentsvc.cli.common import Commands
@@ -46,7 +47,9 @@ for command in (
     status.status,
     follow.follow,
     device.device,
+    device.reload,
     tokens.token,
+    store.store,
     offline.compile_policy,
     importing.import_file,
     analysis.check,

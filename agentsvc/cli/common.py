@@ -18,6 +18,7 @@ from agentsvc_policies.units import parse_seconds
 
 if TYPE_CHECKING:
     from agentsvc.client import Client
+    from agentsvc.store.engines import Location
     from agentsvc_drivers.inventory import Inventory
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -75,6 +76,11 @@ state_option = option(
     default=state.default_folder,
     help="The service's state folder.  [default: ~/.local/state/agentsvc]",
 )
+database_option = option(
+    "--database",
+    metavar="URL",
+    help="Like postgresql://USER@HOST/NAME.  [default: SQLite in the state folder]",
+)
 service_options = together(
     option("--url", default="http://127.0.0.1:8470", show_default=True, help="Where the service listens."),
     option("--token", help="Default: AGENTSVC_ADMIN_TOKEN, or admin.token in the state folder."),
@@ -114,6 +120,12 @@ def service_that_manages(device: str, url: str, token: str | None, folder: Path)
         raise
     except ServiceError:  # none is running
         return None
+
+
+def store_location(database: str | None, folder: Path) -> "Location":
+    from agentsvc.store.engines import locate
+
+    return locate(database) if database else folder / state.STORE
 
 
 def duration(flag: str, value: str) -> float:

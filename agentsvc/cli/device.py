@@ -159,6 +159,20 @@ def release(
         )
 
 
+@click.command()
+@service_options
+def reload(url: str, token: str | None, folder: Path, as_json: bool) -> None:
+    """Have the service read its inventory again. A new device gets the policies that target it.
+
+    \b
+    Example:
+      agentsvc device trust fw-2 && agentsvc reload
+    """
+    made = connect(url, token, folder).call("POST", "/inventory/reload")
+    lines = [f"{kind}: {', '.join(names)}" for kind, names in made.items() if names]
+    print_json(made) if as_json else click.echo("\n".join(lines) or "nothing has changed")
+
+
 def find_device(path: Path, name: str) -> "Device":
     devices = load_inventory(path).devices
     if name not in devices:

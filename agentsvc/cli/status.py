@@ -28,9 +28,27 @@ def status(address: str | None, limit: int, url: str, token: str | None, folder:
         for device in devices
         for name in device["refused"]
     )
+    instances = client.get("/instances")["instances"]
+    if len({each["inventory"] for each in instances if each["live"]}) > 1:
+        troubles.append("the instances' inventories differ; give each the same, and run `agentsvc reload`")
     if as_json:
-        print_json({"devices": devices, **page})
+        print_json({"devices": devices, "instances": instances, **page})
     else:
+        if instances:
+            print_table(
+                ("Instance", "Live", "Inventory", "Drives", "Cannot reach"),
+                (
+                    (
+                        i["name"],
+                        "yes" if i["live"] else "no",
+                        i["inventory"],
+                        _some(i["drives"]),
+                        _some(i["cannot_reach"]),
+                    )
+                    for i in instances
+                ),
+            )
+            click.echo()
         print_table(
             ("Device", "Platform", "Reachable", "Policies", "Entries", "Pending", "CPU %"),
             (
@@ -45,7 +63,7 @@ def status(address: str | None, limit: int, url: str, token: str | None, folder:
                 (
                     *(p[key] for key in _FIELDS),
                     p["expires_at"] and f"{p['expires_at'][:19]}Z",
-                    ", ".join(p["devices"]),
+                    _some(p["devices"]),
                 )
                 for p in page["policies"]
             ),
@@ -54,6 +72,10 @@ def status(address: str | None, limit: int, url: str, token: str | None, folder:
             click.echo("There are more; see --limit and --address.")
     if troubles:
         raise SystemExit(1)
+
+
+def _some(names: list[str]) -> str | None:
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if names[6:] else "") or None
 
 
 _COUNTS = ("policies", "entries", "pending", "cpu_percent")

@@ -6,14 +6,23 @@ from typing import Any
 import click
 
 from agentsvc import state
-from agentsvc.cli.common import connect, given, option, print_json, print_table, service_options
+from agentsvc.cli.common import (
+    connect,
+    database_option,
+    given,
+    option,
+    print_json,
+    print_table,
+    service_options,
+    store_location,
+)
 
 
 @click.group()
 def token() -> None:
     """Make, list and revoke tokens.
 
-    These change the store in the state folder, whether or not a service is running there. With --url they
+    These change the store, whether or not a service is running on it. With --url they
     ask that service instead, as an admin.
 
     \b
@@ -39,9 +48,17 @@ def token() -> None:
 )
 @click.option("--ipv6-space", type=int, metavar="LENGTH", help="[default: 36]")
 @click.option("--rate", type=float, help="Requests a second.  [default: 200]")
+@database_option
 @service_options
 def create(
-    name: str, role: str, url: str, token: str | None, folder: Path, as_json: bool, **limits: Any
+    name: str,
+    role: str,
+    url: str,
+    token: str | None,
+    folder: Path,
+    database: str | None,
+    as_json: bool,
+    **limits: Any,
 ) -> None:
     """Print a new token. It works at once, and cannot be shown again.
 
@@ -60,18 +77,19 @@ def create(
         from agentsvc.access.tokens import NewToken
         from agentsvc_policies.documents import validate
 
-        if not any((folder / name).exists() for name in (state.STORE, state.LAB_STORE)):
+        if not database and not any((folder / name).exists() for name in (state.STORE, state.LAB_STORE)):
             click.echo(
                 f"note: no service has run in {folder}; the token will work for one that does", err=True
             )
-        secret, stored = local.create(folder, validate(TypeAdapter(NewToken), new))
+        secret, stored = local.create(store_location(database, folder), validate(TypeAdapter(NewToken), new))
         made = stored.report().model_dump(mode="json") | {"token": secret}
     print_json(made) if as_json else click.echo(made["token"])
 
 
 @token.command("list")
+@database_option
 @service_options
-def list_tokens(url: str, token: str | None, folder: Path, as_json: bool) -> None:
+def list_tokens(url: str, token: str | None, folder: Path, database: str | None, as_json: bool) -> None:
     """Show each token's name, role and limits.
 
     \b
@@ -83,7 +101,9 @@ def list_tokens(url: str, token: str | None, folder: Path, as_json: bool) -> Non
     else:
         from agentsvc.access import folder as local
 
-        found = [each.report().model_dump(mode="json") for each in local.listed(folder)]
+        found = [
+            each.report().model_dump(mode="json") for each in local.listed(store_location(database, folder))
+        ]
     if as_json:
         print_json({"tokens": found})
         return
@@ -99,8 +119,11 @@ def list_tokens(url: str, token: str | None, folder: Path, as_json: bool) -> Non
 @token.command()
 @click.argument("name")
 @click.option("--withdraw", is_flag=True, help="Take every policy that it owns off the devices.")
+@database_option
 @service_options
-def revoke(name: str, withdraw: bool, url: str, token: str | None, folder: Path, as_json: bool) -> None:
+def revoke(
+    name: str, withdraw: bool, url: str, token: str | None, folder: Path, database: str | None, as_json: bool
+) -> None:
     """End a token. Its policies stay until they expire, unless --withdraw is given.
 
     \b
@@ -112,7 +135,7 @@ def revoke(name: str, withdraw: bool, url: str, token: str | None, folder: Path,
     else:
         from agentsvc.access import folder as local
 
-        running = local.revoke(folder, name, withdraw)
+        running = local.revoke(store_location(database, folder), name, withdraw)
     if as_json:
         print_json({"name": name, "revoked": True, "withdrawn": withdraw and running})
     else:
@@ -121,7 +144,7 @@ def revoke(name: str, withdraw: bool, url: str, token: str | None, folder: Path,
 
 
 def _is_remote() -> bool:
-    return given("url", environment=False) or (given("url") and not given("folder"))
+    return given("url", environment=False) or (given("url") and not (given("folder") or given("database")))
 
 
 def _limits(token: dict[str, Any]) -> str | None:

@@ -3,20 +3,22 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, column, create_engine, event, exists, select, table
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, exists, func, inspect, literal, select
+from sqlalchemy.exc import DataError, DBAPIError
 
 from agentsvc.errors import StoreError
+from agentsvc.store.engines import Location, open_engine, shown
 from agentsvc.store.records import Batch, DeploymentRow, Document, Event, Version
 from agentsvc.store.tables import changes, deployments, devices, documents, versions
 from agentsvc.store.writing import Outcome, Writer
+from agentsvc_drivers.errors import one_line
 
 _UNFINISHED = deployments.c.status.in_(("pending", "partial", "rolling_back")) | (
     (deployments.c.status == "enforced") & deployments.c.confirm_by.is_not(None)
@@ -24,30 +26,50 @@ _UNFINISHED = deployments.c.status.in_(("pending", "partial", "rolling_back")) |
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._engine = create_engine(URL.create("sqlite", database=str(path)), hide_parameters=True)
-        event.listen(self._engine, "connect", _set_up_sqlite)
-        # The token commands write too, and a transaction that began as a reader could not wait for them.
-        event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+    def __init__(self, location: Location, session: str = "agentsvc", must_exist: bool = False) -> None:
+        """Brings the store to the newest format. PostgreSQL lists the connection under `session`."""
+        self.name = shown(location)
+        if must_exist and isinstance(location, Path) and not location.exists():
+            raise StoreError(f"there is no store at {self.name}")
+        self._engine, self._beginnings = open_engine(location, session)
         with self._explained():
             self._connection = self._engine.connect()
-        with self.transaction() as connection:
-            _migrate(connection, path)
+        try:
+            with self.transaction() as connection:
+                if must_exist and not inspect(connection).has_table(versions.name):
+                    raise StoreError(f"{self.name} is not a store of agentsvc")
+                _migrate(connection, self.name)
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         self._connection.close()
         self._engine.dispose()
 
-    @contextmanager
-    def transaction(self) -> Iterator[Connection]:
-        """What it writes is on disk when the block ends."""
-        with self._explained(), self._connection.begin():
-            yield self._connection
+    def transaction(self) -> AbstractContextManager[Connection]:
+        """What it writes is on disk when the block ends. Inside another, it is part of that one."""
+        return self._begun(self._beginnings.writer)
 
-    def rows(self, query: Any) -> Sequence[Any]:
-        with self.transaction() as connection:
-            return connection.execute(query).all()
+    def snapshot(self) -> AbstractContextManager[Connection]:
+        """Every query in the block sees the same moment."""
+        return self._begun(self._beginnings.reader)
+
+    def statements(self) -> AbstractContextManager[Connection]:
+        """Each is a transaction of its own, which takes no turn among the writers."""
+        return self._begun(None)
+
+    def rows(self, query: Any, **values: Any) -> Sequence[Any]:
+        with self.statements() as connection:
+            return connection.execute(query, values).all()
+
+    def lookup(self, query: Any) -> Sequence[Any]:
+        """For a user's values. One that PostgreSQL cannot hold, such as text with a NUL, matches no row."""
+        with self.statements() as connection:
+            try:
+                return connection.execute(query).all()
+            except DataError:
+                return []
 
     def write(
         self, batches: Sequence[Batch], results: Sequence[DeploymentRow] = (), events: Iterable[Event] = ()
@@ -61,14 +83,15 @@ class Database:
 
     def check(self, batch: Batch) -> None:
         """Raise what writing the batch would meet."""
-        with self.transaction() as connection:
+        with self.statements() as connection:
             Writer(connection).check(batch)
 
     def managed_devices(self) -> list[str]:
         return [name for (name,) in self.rows(select(devices.c.name))]
 
     def claim_device(self, name: str) -> None:
-        self.write([Batch(statements=[devices.insert().values(name=name, claimed_at=time.time())])])
+        row = select(literal(name), literal(time.time())).where(~exists().where(devices.c.name == name))
+        self.write([Batch(statements=[devices.insert().from_select(list(devices.c), row)])])
 
     def newest_versions(self) -> Iterator[tuple[Version, bytes | None]]:
         """The newest version of each policy that is active, or whose withdrawal is not complete."""
@@ -86,7 +109,7 @@ class Database:
         """Newest first."""
         query = select(versions).where(versions.c.policy == policy).order_by(versions.c.number.desc())
         query = query if before is None else query.where(versions.c.number < before)
-        return [Version(*row) for row in self.rows(query.limit(limit))]
+        return [Version(*row) for row in self.lookup(query.limit(limit))]
 
     def document(self, digest: str) -> Document:
         return Document(*self.rows(select(documents).where(documents.c.digest == digest))[0])
@@ -97,17 +120,14 @@ class Database:
         """Newest first."""
         query = select(deployments).filter_by(**equal).order_by(deployments.c.id.desc())
         query = query if before is None else query.where(deployments.c.id < before)
-        return [DeploymentRow(*row) for row in self.rows(query.limit(limit))]
+        return [DeploymentRow(*row) for row in self.lookup(query.limit(limit))]
 
     def unfinished_deployments(self) -> list[DeploymentRow]:
         return [DeploymentRow(*row) for row in self.rows(select(deployments).where(_UNFINISHED))]
 
     def log_end(self) -> int:
-        """The last number given out, even if its row has been forgotten."""
-        given: Any = (
-            select(column("seq")).select_from(table("sqlite_sequence")).where(column("name") == changes.name)
-        )
-        return next((number for (number,) in self.rows(given)), 0)
+        end: int = self.rows(select(func.coalesce(func.max(changes.c.number), 0)))[0][0]
+        return end
 
     def log_after(self, number: int, limit: int) -> list[dict[str, Any]]:
         """Oldest first."""
@@ -119,27 +139,32 @@ class Database:
         return self._log(query if number is None else query.where(changes.c.number < number), limit)
 
     def _log(self, query: Any, limit: int) -> list[dict[str, Any]]:
-        rows = self.rows(query.limit(limit))
+        rows = self.lookup(query.limit(limit))
         return [row._asdict() | {"detail": json.loads(row.detail or "{}")} for row in rows]
+
+    @contextmanager
+    def _begun(self, beginning: str | None) -> Iterator[Connection]:
+        with self._explained():
+            if self._connection.in_transaction():
+                yield self._connection
+                return
+            with self._connection.begin():
+                if beginning:
+                    self._connection.exec_driver_sql(beginning)
+                yield self._connection
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except DBAPIError as error:
-            raise StoreError(f"cannot use the store {self._path}: {error.orig}") from None
+            raise StoreError(f"cannot use the store {self.name}: {one_line(str(error.orig))}") from None
 
 
-def _set_up_sqlite(connection: Any, _: object) -> None:
-    connection.isolation_level = None  # we begin transactions ourselves, so that they cover migrations too
-    connection.execute("PRAGMA journal_mode=WAL")
-    connection.execute("PRAGMA synchronous=FULL")
-
-
-def _migrate(connection: Connection, path: Path) -> None:
+def _migrate(connection: Connection, name: str) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     try:
         command.upgrade(config, "head")
     except CommandError:
-        raise StoreError(f"{path} was written by a newer agentsvc; upgrade to open it") from None
+        raise StoreError(f"{name} was written by a newer agentsvc; upgrade to open it") from None

@@ -3,16 +3,20 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from agentsvc.errors import StoreError
+from agentsvc.errors import Lost, ServiceError, StoreError
 from agentsvc.store.database import Database
-from agentsvc.store.records import Batch, DeploymentRow, Event, Version
+from agentsvc.store.engines import Location
+from agentsvc.store.news import News, Position
+from agentsvc.store.records import Batch, DeploymentRow, Event, Status, Version
+from agentsvc.store.writing import Outcome
 
 _RESULT_DELAY_SECONDS = 0.2  # results wait this long for a change's commit to ride on
 _MOST_UNWRITTEN_EVENTS = 100_000  # while the disk is full
@@ -22,28 +26,61 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
+class Progressing(Protocol):
+    """A deployment. The commit that changes its stored status adds a row to the log."""
+
+    logged: Status
+
+    def row(self) -> DeploymentRow: ...
+
+    def event(self) -> Event: ...
+
+
 class _Entry(NamedTuple):
     batch: Batch
+    check: Callable[[], None]
     follow: Callable[[list[Version | None]], Any]
     done: asyncio.Future[Any]
 
 
+@dataclass
+class _Commit:
+    entries: list[_Entry] = field(default_factory=list)
+    results: dict[str, Progressing] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    rows: list[DeploymentRow] = field(default_factory=list)
+    statuses: list[Event] = field(default_factory=list)
+
+
 class Journal:
-    def __init__(self, path: Path, on_event: Callable[[Event], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        location: Location,
+        on_event: Callable[[Event], None] = lambda _: None,
+        session: str = "agentsvc",
+    ) -> None:
         """`on_event` sees each row that this process adds to the log."""
-        self._path, self._on_event = path, on_event
+        self._open, self._on_event = partial(Database, location, session), on_event
         self._thread = ThreadPoolExecutor(1, "store")
         self._database: Database
         self._entries: list[_Entry] = []
-        self._results: dict[str, Callable[[], DeploymentRow]] = {}
+        self._readers: list[asyncio.Future[None]] = []
+        self._results: dict[str, Progressing] = {}
+        self._writing: Container[str] = ()
         self._events: deque[Event] = deque(maxlen=_MOST_UNWRITTEN_EVENTS)
-        self._writer: asyncio.Task[None] | None = None
+        self._is_due = False
+        self._worker: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self.is_shared = not isinstance(location, Path)
+        self.position = Position(0, 0)  # how far memory has followed the store
+        self.digest: Callable[[Database, News], Callable[[], None]] | None = None
+        """Reads what other instances have written, and gives a function that puts it into memory."""
+        self.on_lost: Callable[[Lost], None] = lambda _: None
         self.commits = 0
         self.error: str | None = None  # why the last write failed
 
     async def open(self) -> None:
-        self._database = await self._call(partial(Database, self._path))
+        self._database = await self._call(self._open)
 
     async def close(self) -> None:
         with suppress(StoreError):
@@ -63,75 +100,179 @@ class Journal:
             await self.flush()
         return await self.run(query)
 
-    async def append(self, batch: Batch, follow: Callable[[list[Version | None]], T]) -> T:
-        """Commit the batch, then call `follow`, in the log's order even if the caller is gone."""
+    async def append(
+        self,
+        batch: Batch,
+        follow: Callable[[list[Version | None]], T],
+        check: Callable[[], None] = lambda: None,
+    ) -> T:
+        """Commit the batch, then call `follow`, in the log's order even if the caller is gone.
+
+        `check` may still refuse it. By then memory has every earlier commit, and no other can come first.
+        """
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._entries.append(_Entry(batch, follow, done))
-        self._start()
+        self._entries.append(_Entry(batch, check, follow, done))
+        self._write_now()
         return await done
 
-    async def commit(self, batch: Batch) -> None:
-        await self.append(batch, lambda _: None)
+    async def commit(self, batch: Batch, check: Callable[[], None] = lambda: None) -> None:
+        await self.append(batch, lambda _: None, check)
 
-    def record(self, deployment: str, row: Callable[[], DeploymentRow]) -> None:
+    def record(self, id: str, deployment: Progressing, now: bool = False) -> None:
         """Store a deployment's result soon. If it is lost in a crash, the deployment is checked again."""
-        self._results[deployment] = row
-        self._start_soon()
+        self._results[id] = deployment
+        self._write_now() if now else self._write_soon()
 
     def note(self, event: Event) -> None:
         """Add something that has happened to the log soon."""
         self._events.append(event)
-        self._start_soon()
+        self._write_soon()
 
     async def flush(self) -> None:
-        if self._results or self._events or self._writer:
+        if self._results or self._events or self._worker:
             await self.commit(Batch())
 
-    def _start_soon(self) -> None:
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_RESULT_DELAY_SECONDS, self._start)
+    async def stored(self, deployments: Iterable[str]) -> None:
+        """Return once the results that have been recorded for these are in the store."""
+        if any(id in self._results or id in self._writing for id in deployments):
+            await self.commit(Batch())
 
-    def _start(self) -> None:
+    async def catch_up(self) -> None:
+        """Follow all that other instances have committed until now."""
+        if self.digest:
+            self._readers.append(done := asyncio.get_running_loop().create_future())
+            self._worker = self._worker or asyncio.create_task(self._work())
+            await done
+
+    def _write_soon(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_RESULT_DELAY_SECONDS, self._write_now)
+
+    def _write_now(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        self._writer = self._writer or asyncio.create_task(self._write())
+        self._is_due, self._worker = True, self._worker or asyncio.create_task(self._work())
 
-    async def _write(self) -> None:
+    async def _work(self) -> None:
         try:
-            await self._commit()
-            while self._entries:
-                await self._commit()
+            while self._is_due or self._readers:
+                readers, self._readers = self._readers, []
+                error = await (self._commit() if self._is_due else self._read_news())
+                self._writing = ()
+                for reader in readers:
+                    _settle(reader, error)
+                await asyncio.sleep(0)  # those who waited go on before the next checks
         finally:
-            self._writer = None
+            self._worker = None
             if self._results or self._events:
-                self._start_soon()
+                self._write_soon()
 
-    async def _commit(self) -> None:
-        entries, results, events = self._entries, self._results, list(self._events)
-        self._entries, self._results = [], {}
-        self._events.clear()
+    async def _read_news(self) -> Exception | None:
         try:
-            rows, batches = [row() for row in results.values()], [entry.batch for entry in entries]
-            outcomes, logged = await self._call(partial(self._database.write, batches, rows, events))
+            (await self._call(self._news))()
         except Exception as error:
-            if str(error) != self.error:
-                log.error("%s", error, exc_info=not isinstance(error, StoreError))
-            self.error, self._results = str(error), results | self._results
-            self._events.extendleft(reversed(events))
-            outcomes, logged = [error] * len(entries), []
+            self.error = str(self._failure(error))
+            return error
+        self.error = None
+        return None
+
+    def _news(self) -> Callable[[], None]:
+        """In the store's thread."""
+        assert self.digest
+        with _following():
+            news = News.after(self._database, self.position)
+            apply = self.digest(self._database, news)
+
+        def follow() -> None:
+            if news.position != self.position:
+                self.position, self.commits = news.position, self.commits + 1
+                with _following():
+                    apply()
+
+        return follow
+
+    async def _commit(self) -> Exception | None:
+        commit, loop = _Commit(), asyncio.get_running_loop()
+
+        async def gather(follow: Callable[[], None]) -> None:
+            follow()
+            self._gather(commit)
+
+        def write() -> tuple[list[Outcome], list[Event], Position]:
+            with self._database.transaction():
+                if self.digest:
+                    asyncio.run_coroutine_threadsafe(gather(self._news()), loop).result()
+                revision = self.position.next_revision() if self.is_shared and commit.rows else None
+                outcomes, logged = self._database.write(
+                    [entry.batch for entry in commit.entries],
+                    [row._replace(revision=revision) for row in commit.rows],
+                    commit.events + commit.statuses,
+                )
+            return (
+                outcomes,
+                logged,
+                Position(self.position.log + len(logged), revision or self.position.revision),
+            )
+
+        try:
+            if not self.digest:
+                self._gather(commit)
+            outcomes, logged, self.position = await self._call(write)
+        except Exception as error:
+            failure = self._failure(error)
+            self.error, self._results = str(failure), commit.results | self._results
+            self._events.extendleft(reversed(commit.events))
+            waiting, self._entries, self._is_due = self._entries, [], False
+            for entry in commit.entries + waiting:
+                _settle(entry.done, failure)
+            return failure
         if logged:
             self.error, self.commits = None, self.commits + 1
-        for entry, outcome in zip(entries, outcomes, strict=True):
-            result = None if isinstance(outcome, Exception) else entry.follow(outcome)
-            if entry.done.done():
-                continue
-            if isinstance(outcome, Exception):
-                entry.done.set_exception(outcome)
-            else:
-                entry.done.set_result(result)
+        for row in commit.rows:
+            commit.results[row.id].logged = row.status
+        for entry, outcome in zip(commit.entries, outcomes, strict=True):
+            _settle(entry.done, outcome if isinstance(outcome, Exception) else entry.follow(outcome))
         for event in logged:
             self._on_event(event)
+        return None
+
+    def _gather(self, commit: _Commit) -> None:
+        entries, self._entries = self._entries, []
+        for entry in entries:
+            try:
+                entry.check()
+                commit.entries.append(entry)
+            except ServiceError as refusal:
+                _settle(entry.done, refusal)
+        commit.results, commit.events = self._results, list(self._events)
+        self._writing, self._results, self._is_due = self._results, {}, False
+        self._events.clear()
+        for deployment in commit.results.values():
+            commit.rows.append(row := deployment.row())
+            commit.statuses += [deployment.event()] if row.status != deployment.logged else []
+
+    def _failure(self, error: Exception) -> Exception:
+        if isinstance(error, Lost):
+            self.on_lost(error)
+        if str(error) != self.error:
+            log.error("%s", error, exc_info=error.__cause__ if isinstance(error, StoreError) else error)
+        return error
 
     async def _call(self, function: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function)
+
+
+@contextmanager
+def _following() -> Iterator[None]:
+    try:
+        yield
+    except StoreError:
+        raise
+    except Exception as error:
+        raise Lost(f"cannot follow what another instance has stored: {error}") from error
+
+
+def _settle(future: asyncio.Future[Any], outcome: Any) -> None:
+    if not future.done():
+        future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)

@@ -25,7 +25,7 @@ _PAGE = (
 
 def prune_history(database: Database, before: float) -> Iterator[None]:
     """Forget the versions that were replaced on every device before that time, and old withdrawals."""
-    lists = select(documents.c.digest).where(documents.c.digest.between(NETWORK, f"{NETWORK}z"))
+    lists = select(documents.c.digest).where(documents.c.digest.startswith(NETWORK))
     unused = {digest for (digest,) in database.rows(lists.except_(select(networks.c.digest)))}
     last, replaced = None, False
     while page := database.rows(
@@ -52,7 +52,9 @@ def prune_history(database: Database, before: float) -> Iterator[None]:
 
 
 def prune_log(database: Database, before: float) -> Iterator[None]:
-    oldest = select(changes.c.number).order_by(changes.c.number).limit(_STEP)
+    """The last row stays, since the next takes its number from it."""
+    oldest = select(changes.c.number).where(changes.c.number < database.log_end())
+    oldest = oldest.order_by(changes.c.number).limit(_STEP)
     return _drain(database, changes.delete().where(changes.c.number.in_(oldest), changes.c.at < before))
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import Executable
 
 from agentsvc.errors import Forbidden, Stale
+from agentsvc.reports import Status as Status
 from agentsvc_policies.errors import quoted
 
 SELF = "agentsvc"  # the actor of expiries, automatic rollbacks and repairs
@@ -27,6 +28,8 @@ EventKind = Literal[
     "device",
     "drift",
     "guard",
+    "instance",
+    "inventory",
 ]
 
 
@@ -47,6 +50,20 @@ class Version(NamedTuple):
     strict: bool = False  # an agent sent it, so protection covers every rule
 
 
+@dataclass(slots=True)
+class Terms:
+    """How a version is to be deployed. The instance that stores it decides, so that all agree."""
+
+    origin: str = ""  # that instance
+    holding: list[str] = field(default_factory=list)  # the devices that are to hold it
+    dropping: list[str] = field(default_factory=list)
+    unreviewed: list[str] = field(default_factory=list)  # those whose own addresses were not known
+    probe: bool | None = None
+    size: int = 0  # how many addresses and ranges came in its request
+    guarded: bool = False
+    accepted: float = 0  # seconds from its request until it was stored
+
+
 class Change(NamedTuple):
     """A request for the next version of a policy. With no document, it is a withdrawal."""
 
@@ -60,6 +77,7 @@ class Change(NamedTuple):
     networks: str | None = None
     strict: bool = False
     confirm_by: float | None = None
+    terms: Terms | None = None
 
 
 class Condition(NamedTuple):
@@ -124,7 +142,10 @@ class DeploymentRow(NamedTuple):
     policy: str
     version: int
     created_at: float
-    status: str
+    status: Status
     devices: bytes
     reason: str | None = None
     confirm_by: float | None = None
+    terms: str | None = None
+    progress: str | None = None
+    revision: int | None = None

@@ -1,10 +1,23 @@
 """The store's tables. A change here needs a migration in migrations/versions."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, MetaData, Table, Text, false
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    false,
+    text,
+)
 
 metadata = MetaData()
 
-# Numbered in the order of commit. Times are seconds since 1970.
+# Numbered in the order of commit, with no gaps. Times are seconds since 1970.
 changes = Table(
     "changes",
     metadata,
@@ -50,7 +63,8 @@ devices = Table(
     Column("claimed_at", Double, nullable=False),
 )
 
-# Ids sort by time. `devices` is a JSON list of results.
+# Ids sort by time. `devices` is a JSON list of results. The last three columns are for other instances.
+_REVISED = text("revision IS NOT NULL")
 deployments = Table(
     "deployments",
     metadata,
@@ -62,6 +76,10 @@ deployments = Table(
     Column("devices", LargeBinary, nullable=False),
     Column("reason", Text),
     Column("confirm_by", Double),  # null once it is confirmed
+    Column("terms", Text),
+    Column("progress", Text),
+    Column("revision", BigInteger),  # grows with each commit that changes a result
+    Index("ix_deployments_revision", "revision", sqlite_where=_REVISED, postgresql_where=_REVISED),
 )
 
 networks = Table(
@@ -112,5 +130,34 @@ measurements = Table(
     metadata,
     Column("device", Text, primary_key=True),
     Column("at", Double, nullable=False),
+    Column("body", Text, nullable=False),
+)
+
+# The processes that share the store. `seen_at` is by the database's clock, and `profile` is JSON.
+instances = Table(
+    "instances",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("seen_at", Double, nullable=False),
+    Column("profile", Text, nullable=False),
+)
+
+# Who drives each device, and what it last said of it, as JSON.
+leases = Table(
+    "leases",
+    metadata,
+    Column("device", Text, primary_key=True),
+    Column("instance", Text),
+    Column("lost_by", Text),  # the last one that fell silent while it had the lease
+    Column("state", Text),
+)
+
+# From one instance to another, until it is read.
+messages = Table(
+    "messages",
+    metadata,
+    Column("recipient", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
     Column("body", Text, nullable=False),
 )

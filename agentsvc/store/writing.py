@@ -5,12 +5,13 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Connection, Executable, bindparam, exists, select
+from sqlalchemy import Connection, Executable, bindparam, exists, func, select
 
 from agentsvc.errors import Forbidden, Stale
-from agentsvc.store.records import Batch, Change, DeploymentRow, Event, Key, Repeated, Version
+from agentsvc.store.records import Batch, Change, DeploymentRow, Event, Key, Repeated, Terms, Version
 from agentsvc.store.tables import changes, deployments, documents, requests, versions
 
 Outcome = list[Version | None] | Exception  # of a batch
@@ -31,8 +32,10 @@ _KEEP_DOCUMENT = documents.insert().from_select(
         ~exists().where(documents.c.digest == bindparam("digest"))
     ),
 )
-_ADD_VERSION, _ADD_EVENT, _ADD_DEPLOYMENT = versions.insert(), changes.insert(), deployments.insert()
-_ADD_REQUEST = requests.insert()
+_ADD_VERSION, _ADD_DEPLOYMENT, _ADD_REQUEST = versions.insert(), deployments.insert(), requests.insert()
+_NEXT_NUMBER = select(func.coalesce(func.max(changes.c.number), 0) + 1).scalar_subquery()
+_ADD_EVENT = changes.insert().values(number=_NEXT_NUMBER).inline()  # a sequence would leave gaps
+_RESULT = ("status", "devices", "reason", "progress", "revision")
 _RECORD_RESULT = deployments.update().where(deployments.c.id == bindparam("key"))
 
 
@@ -44,6 +47,7 @@ class Writer:
         self._rows: defaultdict[Executable, list[dict[str, Any]]] = defaultdict(list)
         self._newest: dict[str, tuple[Version | None, float | None]] = {}
         self._keys: dict[tuple[str, str], Repeated] = {}
+        self._terms: dict[str, Terms] = {}
         self.events: list[Event] = []
 
     def check(self, batch: Batch) -> None:
@@ -82,8 +86,7 @@ class Writer:
         self.events[:0] = events
         self._rows[_ADD_EVENT] = [_log_row(event) for event in self.events]
         self._rows[_RECORD_RESULT] = [
-            {"key": row.id, "status": row.status, "devices": row.devices, "reason": row.reason}
-            for row in results
+            {"key": row.id} | {name: getattr(row, name) for name in _RESULT} for row in results
         ]
         for statement, rows in self._rows.items():
             if rows:
@@ -127,6 +130,7 @@ class Writer:
             b"[]",
             None,
             change.confirm_by,
+            self._agreed(change.policy, change.terms) if change.terms else None,
         )
         if change.document:
             self._rows[_KEEP_DOCUMENT].append(change.document._asdict())
@@ -137,6 +141,13 @@ class Writer:
             Event(change.kind, change.actor, change.policy, number + 1, None, detail, now / 1e9)
         )
         return version
+
+    def _agreed(self, policy: str, terms: Terms) -> str | None:
+        """Terms were drawn up with no sight of an earlier change in the same commit."""
+        if earlier := self._terms.get(policy):
+            terms.dropping = sorted({*terms.dropping, *earlier.holding} - {*terms.holding})
+        self._terms[policy] = terms
+        return json.dumps(asdict(terms)) if terms.origin else None
 
 
 def _log_row(event: Event) -> dict[str, Any]:

@@ -77,6 +77,17 @@ class Login(Settings):
     ssh_key: File | None = None
     known_hosts: File | None = None
     legacy_ssh: bool = False
+    _tag: str = ""
+
+    @property
+    def tag(self) -> str:
+        """By which another instance can tell this one's logins, and end them."""
+        return self._tag
+
+    def tagged(self, tag: str) -> Self:
+        copy = self.model_copy()
+        copy._tag = tag
+        return copy
 
     @property
     def usual_port(self) -> int:

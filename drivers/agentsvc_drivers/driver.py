@@ -87,6 +87,10 @@ class Driver(ABC, Generic[PlanT]):
     async def connect(self) -> None:
         """Log in and check the prerequisites. Changes nothing."""
 
+    @abstractmethod
+    async def end_logins(self, addresses: Sequence[str]) -> None:
+        """Log out the instance that drove the device before, which connects from these addresses."""
+
     async def take_charge(self) -> None:
         """After `connect`, deal with whatever an earlier connection left running on the device."""
 

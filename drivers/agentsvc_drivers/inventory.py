@@ -1,8 +1,11 @@
 """Reading the inventory file."""
 
+import hashlib
+import json
 import os
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +24,13 @@ _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 class Inventory(Settings):
     protected: Annotated[tuple[str, ...], OneOrMore] = ()
     devices: Annotated[dict[Name, Device], Field(min_length=1)]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of what decides which rules each device holds."""
+        shared = {"platform", "host", "port", "groups", "interfaces", "placement", "capacity", "adopt"}
+        devices = {name: device.model_dump(include=shared) for name, device in self.devices.items()}
+        return hashlib.sha256(json.dumps([self.protected, devices], sort_keys=True).encode()).hexdigest()[:12]
 
     def select(self, targets: Sequence[str] | None) -> list[str]:
         """The names of the devices that `targets` name, directly or by group. None selects all."""

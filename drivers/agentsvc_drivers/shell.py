@@ -17,6 +17,7 @@ from agentsvc_drivers.transports import open_stream
 from agentsvc_drivers.transports.local import LocalStream
 from agentsvc_drivers.transports.stream import SILENCE_SECONDS, Stream
 
+TAGGED = "agentsvc-login"
 _CHUNK = 1 << 16
 _RESTART_AFTER_BYTES = 8 << 20  # `nft -i` keeps every line that it has read
 
@@ -36,7 +37,11 @@ class Shell:
     @classmethod
     async def open(cls, login: Login | None) -> "Shell":
         """A shell over SSH or Telnet, or on this machine if there is no login."""
-        stream = await open_stream(login, "exec sh") if login and login.host else await LocalStream.open()
+        stream = (
+            await open_stream(login, f"exec {_sh(login, '$PPID')}")
+            if login and login.host
+            else await LocalStream.open()
+        )
         shell = cls(stream)
         try:
             if login and login.uses_telnet:
@@ -52,7 +57,7 @@ class Shell:
     async def _leave_terminal(self, login: Login) -> None:
         """Log in, and start a shell that sees only pipes: no echo, line limit, or hang-up in mid-batch."""
         await Dialogue(self.stream, login, "\r").log_in(authenticated=False)
-        start = f'stty raw -echo && echo {self._marker}"" && cat | setsid sh 2>&1 | cat'
+        start = f'stty raw -echo && echo {self._marker}"" && cat | setsid {_sh(login, "$$")} 2>&1 | cat'
         await self.exchange(f"exec sh -c '{start}'\r", lambda data: f"{self._marker}\n".encode() in data)
 
     async def run(self, command: str, lines: Sequence[str] | None = None, patience: float = 0) -> Result:
@@ -88,6 +93,10 @@ class Shell:
 
     async def close(self) -> None:
         await self.stream.close()
+
+
+def _sh(login: Login, login_process: str) -> str:
+    return f"sh -s {TAGGED} {login.tag} {login_process}" if login.tag else "sh"
 
 
 class Coprocess:

@@ -39,6 +39,18 @@ async def _terminal(session: Session, words: Words, dimension: str) -> str:
     return ""
 
 
+async def _clear_line(session: Session, words: Words) -> str:
+    number = words.number(0, 999)
+    words.end()
+    found = [each for each in session.device.connections if each.vty == number - 2]
+    if session.connection in found:
+        return "% Not allowed to clear current line [OK]\n"
+    await session.ask("[confirm]", False)
+    for connection in found:
+        connection.abort()
+    return " [OK]\n"
+
+
 async def _set(session: Session, words: Words) -> str:
     """Without a value, the setting goes back to its default. In a banner, `\\n` starts a new line."""
     name, text = words.choose(CHANGEABLE), words.rest().strip()
@@ -76,6 +88,7 @@ _PRIVILEGED: dict[str, Command] = {
     "configure confirm": plain(archive.confirm),
     "configure revert now": archive.revert_now,
     "configure replace": files.replace,
+    "clear line": _clear_line,
     "copy": files.copy,
     "delete /force": files.delete,
     "dir": files.directory,

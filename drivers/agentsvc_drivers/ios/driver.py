@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Driver, Facts, RuleHits, Scope, Work
@@ -86,6 +86,10 @@ class IosDriver(Driver[Plan]):
                 await self._swapper.await_stray_timer(self._cli)
         except Refused as error:
             raise Unusable(str(error)) from None
+
+    async def end_logins(self, addresses: Sequence[str]) -> None:
+        if self._device.transport not in ("http", "https"):  # those stay logged in for one request only
+            await router.clear_lines(self._cli, self._device.username, addresses)
 
     async def close(self) -> None:
         session, self._session = self._session, None

@@ -43,6 +43,9 @@ class Netmiko(Cli):
             prompt = (
                 re.escape(self._connection.base_prompt) + r"[^\s>#]*#\s*$"
             )  # or it asks for the prompt first
+            if command.startswith("clear line"):
+                self._connection.send_command(command, expect_string=rf"\[confirm\]|{prompt}")
+                return str(self._connection.send_command("", expect_string=prompt, cmd_verify=False))
             return str(
                 self._connection.send_command(command, expect_string=prompt, read_timeout=10 * _SECONDS)
             )

@@ -91,6 +91,16 @@ async def tcp_peers(cli: Cli) -> list[tuple[str, int, str]]:
     return [(local.lower(), int(port), peer.lower()) for local, port, peer in rows]
 
 
+async def clear_lines(cli: Cli, username: str | None, addresses: Collection[str]) -> None:
+    """Of that user from those addresses. The router marks our own line with a star, and cuts names short."""
+    rows = re.findall(
+        r"^ +(\d+) vty +\d+ +(\S*) +idle +\S+\s+(\S+)", await cli.run("show users"), re.MULTILINE
+    )
+    for line, user, address in rows:
+        if address.lower() in addresses and user in ("", username, (username or "")[:10]):
+            await cli.run(f"clear line {line}")
+
+
 async def has_log(cli: Cli) -> bool:
     return "disabled" not in await cli.show("show logging | include Buffer logging")
 

@@ -12,7 +12,7 @@ from typing import Any
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Driver, Facts, RuleHits, Spent, Work
 from agentsvc_drivers.errors import Unreachable
-from agentsvc_drivers.linux import preload, read_back
+from agentsvc_drivers.linux import logins, preload, read_back
 from agentsvc_drivers.linux.facts import read_facts
 from agentsvc_drivers.linux.revert import RevertTimer
 from agentsvc_drivers.linux.scan import scan_set
@@ -97,6 +97,9 @@ class LinuxDriver(Driver[LinuxPlan]):
         except BaseException:
             await shell.close()
             raise
+
+    async def end_logins(self, addresses: Sequence[str]) -> None:
+        await logins.end_others(self._shell, self._device.tag)
 
     async def take_charge(self) -> None:
         await self._timer.stop_strays(self._shell)
