@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import click
 
 from agentsvc_drivers.errors import one_line
-from peers import blocks, chart, figures, forecasts, ios, lists
+from peers import blocks, chart, figures, fleets, forecasts, ios, lists
 from peers.figures import Case, Figure
 from peers.trial import Trial
 
@@ -41,6 +41,8 @@ ROWS = {
     "ios-change": Row(ios.one_change, _IOS, ["mixed"]),
     "forecast": Row(forecasts.forecast, _LINUX + _IOS, ["mixed"]),
     "commands": Row(blocks.commands, shapes=["hosts"]),
+    "fleet": Row(fleets.fleet, shapes=["hosts"]),
+    "stores": Row(fleets.stores, ["linux_nftables"], ["mixed"]),
 }
 
 
@@ -105,7 +107,7 @@ def _conditions() -> dict[str, Any]:
         "commit": subprocess.run(describe, capture_output=True, text=True).stdout.strip(),
         "machine": f"{os.cpu_count()} {machine.machine()} cores, Linux {machine.release()}",
         "load_before": round(os.getloadavg()[0], 2),
-        "versions": {name: version(name) for name in ("aerleon", "napalm", "netmiko", "scrapli")},
+        "versions": {name: version(name) for name in ("aerleon", "napalm", "netmiko", "nornir", "scrapli")},
     }
 
 

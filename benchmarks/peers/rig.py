@@ -109,7 +109,7 @@ class Rig:
         self.stack.callback(process.kill)
         return process
 
-    def serve(self, *names: str) -> Service:
+    def serve(self, *names: str, options: Sequence[str] = ()) -> Service:
         """A new service for these devices, once it has connected to them."""
         inventory, token = self._inventory(names), secrets.token_hex()
         log = inventory.with_name("log")
@@ -122,6 +122,7 @@ class Rig:
                 f"--state={inventory.parent}",
                 "--port=0",
                 "--json",
+                *options,
             ],
             env=environment | {"AGENTSVC_ADMIN_TOKEN": token},
             stdout=subprocess.PIPE,
@@ -130,7 +131,7 @@ class Rig:
         assert process.stdout
         expect(started := process.stdout.readline(), f"the service did not start: {log.read_text()}")
         service = Service(json.loads(started)["url"], token, process.pid)
-        client, deadline = Client(service), time.monotonic() + 20
+        client, deadline = Client(service), time.monotonic() + 20 + len(names) / 2
         while not all(each["reachable"] for each in client.call("GET", "/devices").body["devices"]):
             expect(time.monotonic() < deadline, f"the service did not connect: {log.read_text()}")
             time.sleep(0.02)
