@@ -80,6 +80,10 @@ def measure_console(page: Page, client: Client) -> None:
     page.get_by_label("Addresses").fill("192.0.2.7")
     page.keyboard.press("Enter")
     timed("The preview of a block", partial(see, page, "Planned"), 1)
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Preview block").click()
+    page.get_by_role("button", name="without the preview").click()
+    timed("A block that does not wait for it", partial(see, page, "Enforced"), 1)
 
 
 def main() -> None:

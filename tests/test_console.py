@@ -10,6 +10,7 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 
 from agentsvc import server
+from agentsvc.client import Client
 from tests.conftest import ROOT, TOKEN, eventually, hosts, refusal
 from tests.wire import Packet
 
@@ -232,6 +233,46 @@ def test_a_lost_connection_is_shown_and_the_events_resume(nft, visit):
     expect(rows(page, "Policies")).to_have_count(2)
     expect(page.get_by_text("Connection lost")).to_have_count(0)
     expect(page.get_by_label("Owner")).to_have_value("half typed")
+
+
+def test_an_agent_may_withdraw_only_its_own_and_reads_no_log(nft, visit):
+    token = nft.start().token("ids")
+    nft.api.block([A])
+    Client(nft.url, token).block([B])
+    page = visit(nft, token=token)
+    expect(rows(page, "Devices")).to_have_count(1)
+    expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+    go(page, "Policies")
+    withdrawals = rows(page, "Policies").get_by_role("button")
+    expect(withdrawals).to_have_accessible_name(f"Withdraw block:ids:default:from:{B}")
+    assert nft.events("denied") == []
+
+
+def test_the_address_filter_at_the_edges_of_ranges_masks_and_families(nft):
+    named = {
+        "host": A,
+        "range": "192.0.2.8-192.0.2.9",
+        "mask": "192.0.0.9/255.255.0.255",
+        "six": "::c000:207",
+    }
+    for name, address in named.items():
+        nft.enforce({"action": "deny", "destination" if name == "range" else "source": address}, name=name)
+    for address, names in {
+        "192.0.2.6": [],
+        A: ["host"],
+        "192.0.2.8": ["range"],
+        "192.0.2.9": ["mask", "range"],
+        "192.0.2.10": [],
+        "192.0.200.9": ["mask"],
+        "192.0.2.0/29": ["host"],
+        "192.0.0.7/255.255.0.255": ["host"],
+        "::/64": ["six"],
+        "any": sorted(named),
+    }.items():
+        page = nft.api.get("/policies", address=address, limit=1)
+        assert ([each["name"] for each in page["policies"]], page["total"]) == (names[:1], len(names)), (
+            address
+        )
 
 
 def test_every_file_is_served_without_a_token_under_the_policy(nft):

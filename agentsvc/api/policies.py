@@ -2,7 +2,7 @@
 
 import heapq
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Annotated
 
@@ -29,7 +29,7 @@ from agentsvc.reports import PolicyReport, PolicySummary, Reply, Report, Version
 from agentsvc_drivers.threads import compute
 from agentsvc_policies import documents
 from agentsvc_policies.address_text import parse_addresses
-from agentsvc_policies.addresses import Addresses
+from agentsvc_policies.addresses import Addresses, Masked
 from agentsvc_policies.errors import InputError, at, quoted
 
 router = APIRouter(prefix="/policies", tags=["policies"])
@@ -55,8 +55,23 @@ class PolicyFilter(Page):
         if self.device is not None:
             found = [name for name in found if self.device in active[name].devices]
         if named is not None:
-            found = [name for name in found if active[name].policy.names(named)]
+            found = [name for name in _near(found, active, named) if active[name].policy.names(named)]
         return found
+
+
+def _near(names: Iterable[str], active: Mapping[str, Active], named: Addresses) -> set[str]:
+    """Leave out the policies that lie wholly below or above the addresses, to save exact tests."""
+    parts = [part for family in named.values() for part in family]
+    if any(isinstance(part, Masked) for part in parts):
+        return set(names)
+    low, high = min(part[0] for part in parts), max(part[-1] for part in parts)
+    return {
+        name
+        for name in names
+        for rule in active[name].policy.rules
+        for part in (rule.match.source, rule.match.destination)
+        if part and (type(part) is Masked or (part[0] < high and low < part[-1]))
+    }
 
 
 class PolicyPage(Report):
