@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -83,8 +84,12 @@ def test_an_interrupted_run_keeps_its_figures_and_restores_the_users_device(own,
             eventually(lambda: "agentsvc_bench-linear" in rules(), 60)
         finally:
             process.terminate()
+        eventually(lambda: rules() == before, 60)
+        while process.poll() is None and not (out / "report.html").exists():  # an impatient user
+            process.terminate()
+            time.sleep(0.05)
         said = process.communicate(timeout=60)[1]
-    assert (process.returncode, "Interrupted" in said, "Traceback" in said) == (1, True, False), said
+    assert (process.returncode != 0, "Interrupted" in said, "Traceback" in said) == (True, True, False), said
     assert rules() == before
     report = reported(out)
     assert (report["complete"], report["conclusions"]) == (False, [])

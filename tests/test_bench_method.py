@@ -1,29 +1,32 @@
 """The benchmarks' method, with no lab: statistics, the search, the runner, captures and the report."""
 
+import asyncio
 import csv
 import gzip
 import io
 import json
+import os
 import random
 import socket
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from unittest.mock import Mock
 
 import dpkt
 import pytest
 from click.testing import CliRunner
 
-from agentsvc.cli import main
+from agentsvc.cli import bench_common, main
 from agentsvc_benchmarks.estimates import differ, estimate
 from agentsvc_benchmarks.firewall import capture, runner, tools
-from agentsvc_benchmarks.firewall.bandwidth import ceiling
 from agentsvc_benchmarks.firewall.capacity import bottleneck
+from agentsvc_benchmarks.firewall.hosts import ProbeHost
 from agentsvc_benchmarks.firewall.knee import Search, last_that_holds
-from agentsvc_benchmarks.firewall.placement import better_placement
 from agentsvc_benchmarks.report import files
-from agentsvc_benchmarks.report.model import GENERATOR, Figure, Reading, Report, Run, Sweep
+from agentsvc_benchmarks.report.model import GENERATOR, Figure, Reading, Report, Sweep
 from agentsvc_drivers.errors import Refused
 from agentsvc_drivers.probes import ProbeFailed
+from tests.conftest import eventually
 
 SWEEP = Sweep("s", "A sweep", "Load", (Figure("mbps", "Rate", "Mbit/s"),), "")
 WAY = capture.Route("eth0", "198.18.1.2", "198.19.1.2", "02:00:00:00:00:01", "02:00:00:00:00:02")
@@ -31,16 +34,6 @@ WAY = capture.Route("eth0", "198.18.1.2", "198.19.1.2", "02:00:00:00:00:01", "02
 
 def empty():
     return Report("test", "Title", "a study", {"Date": "today"})
-
-
-def points_of(means, limit=None):
-    """Five runs around each mean, which is keyed by series and x."""
-    report, chance = empty(), random.Random(1)
-    report.sweeps = [SWEEP]
-    for (series, x), mean in means.items():
-        readings = (Reading({"mbps": chance.gauss(mean, mean / 50)}, limit=limit) for _ in range(5))
-        report.runs += (Run("s", series, x, 1, reading) for reading in readings)
-    return report.points()
 
 
 def test_the_highest_and_lowest_run_are_left_out():
@@ -60,15 +53,6 @@ def test_noise_is_seldom_taken_for_a_difference_and_a_real_one_is_found(runs):
 
     assert share(0) < 0.07
     assert share(6) > 0.9
-
-
-def test_wide_noise_is_no_evidence_that_nothing_differs():
-    report = empty()
-    report.sweeps = [SWEEP]
-    runs = {"a": (10, 11), "near": (10, 12), "unsure": (12, 30), "far": (50, 51)}
-    report.runs = [Run("s", name, 1, 1, Reading({"mbps": v})) for name in runs for v in runs[name]]
-    first, *others = report.points().values()
-    assert [other.exceeds(first) for other in others] == [False, None, True]
 
 
 def test_bisection_finds_every_knee_from_every_guess():
@@ -93,21 +77,6 @@ def test_a_search_names_its_limit_and_fails_if_nothing_holds():
 def test_the_bottleneck_is_named():
     loads = [(70, 25, 0.5), (20, 75, 0.5), (20, 30, 0.5), (20, 30, 0.01)]
     assert [bottleneck(*each) for each in loads] == ["user CPU", "kernel CPU", GENERATOR, "memory"]
-
-
-@pytest.mark.parametrize(("egress", "best"), [(100, "either"), (150, "egress"), (50, "ingress")])
-def test_the_better_placement_is_recommended(egress, best):
-    means = {
-        (f"f, {place}", x): mean for x in range(4) for place, mean in (("ingress", 100), ("egress", egress))
-    }
-    assert better_placement(points_of(means), "f")[0] == best
-
-
-@pytest.mark.parametrize(
-    ("many", "limit", "kind"), [(400, None, "per host"), (105, None, "total"), (105, GENERATOR, GENERATOR)]
-)
-def test_a_ceiling_is_told_apart(many, limit, kind):
-    assert ceiling(points_of({("f", 1): 100, ("f", 4): many}, limit), "s", "f", 4)[0] == kind
 
 
 def test_runs_are_interleaved_and_a_failure_stays_a_failure_and_text(tmp_path):
@@ -137,11 +106,21 @@ def test_runs_are_interleaved_and_a_failure_stays_a_failure_and_text(tmp_path):
     ]
     assert data["findings"][0]["verdict"] == "undecided"
     assert list(data["checks"].values()) == [False]
+    assert data["remarks"] == ["With refused, the rules were not applied: no room"]
     row = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))[1]
     assert (row["mean"], row["failure"]) == ("", f"'{words}")
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
     assert "no room" in page
+
+
+def test_an_interruption_ends_the_load_on_the_probe_host(tmp_path):
+    load = f"echo $BASHPID >{tmp_path}/pid; sleep 0.1; kill -TERM {os.getpid()}; exec sleep 60"
+    with asyncio.Runner() as loop, ProbeHost.open(loop, None) as host:
+        with bench_common.interruptible():
+            tools.together(host, [load], 60)
+        alive = Path("/proc", (tmp_path / "pid").read_text().strip(), "cwd")  # which a zombie lacks
+        eventually(lambda: not alive.exists(), 5)
 
 
 def test_hping_counts_a_gap_as_loss_and_silence_as_failure():

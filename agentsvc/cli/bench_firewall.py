@@ -98,8 +98,14 @@ def bench_firewall(
             if not self.is_shown and not as_json:
                 click.echo(text, err=True)
 
-    try:
-        with bench_common.interruptible(), Watcher() as watcher, ExitStack() as stack:
+    def write_report() -> None:
+        if report.runs:
+            files.write_all(report, folder)
+            click.echo(f"The report is {folder / 'report.html'}", err=True)
+
+    with bench_common.interruptible(), ExitStack() as last:
+        last.callback(write_report)  # after the rules are removed, and while further signals are ignored
+        with Watcher() as watcher, ExitStack() as stack:
             if device:
                 rig = _own_rig(experiment, device, report, stack, sources, options)
             else:
@@ -108,10 +114,6 @@ def bench_firewall(
             plan = study.plan(rig, report, asked)
             folder.mkdir(parents=True, exist_ok=True)
             runner.run(plan, report, asked, watcher)
-    finally:
-        if report.runs:
-            files.write_all(report, folder)
-            click.echo(f"The report is {folder / 'report.html'}", err=True)
     if as_json:
         print_json(files.as_data(report))
     else:

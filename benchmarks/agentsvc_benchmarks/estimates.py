@@ -29,13 +29,16 @@ def estimate(runs: Sequence[float]) -> Estimate:
     return Estimate(statistics.fmean(kept), statistics.stdev(kept), variance, count)
 
 
+def margin(one: Estimate, other: Estimate) -> float:
+    """By how much noise may have moved the gap between two means: Yuen's interval, at 95%."""
+    if (variance := one.variance + other.variance) in (0, math.inf):
+        return variance
+    freedom = variance**2 / sum(each.variance**2 / (each.kept - 1) for each in (one, other))
+    return _T[max(row for row in _T if row <= freedom + 1e-9)] * math.sqrt(variance)
+
+
 def differ(one: Estimate, other: Estimate, resolution: float = 0) -> bool | None:
-    """By Yuen's test at 95%, and by more than the tool can resolve. None if a single run cannot tell."""
+    """By more than the noise, and than the tool can resolve. None if a single run cannot tell."""
     if min(one.kept, other.kept) == 1:
         return None
-    if (gap := abs(one.mean - other.mean)) <= resolution:
-        return False
-    if not (variance := one.variance + other.variance):
-        return True
-    freedom = variance**2 / sum(each.variance**2 / (each.kept - 1) for each in (one, other))
-    return gap > _T[max(row for row in _T if row <= freedom + 1e-9)] * math.sqrt(variance)
+    return abs(one.mean - other.mean) > max(resolution, margin(one, other))

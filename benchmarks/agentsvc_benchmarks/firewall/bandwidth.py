@@ -10,6 +10,7 @@ from agentsvc_benchmarks.firewall.rig import Pair, Rig
 from agentsvc_benchmarks.firewall.runner import BASELINE, Arm, Options, Plan, Task, verdict
 from agentsvc_benchmarks.report.model import (
     GENERATOR,
+    MATTERS,
     NO_RULES,
     Figure,
     Holds,
@@ -20,6 +21,8 @@ from agentsvc_benchmarks.report.model import (
     Sweep,
     number,
 )
+from agentsvc_drivers.errors import Unusable
+from agentsvc_drivers.probes import ProbeFailed
 
 TITLE = "Bandwidth for one host, and for many"
 STUDY = "Lee, Kim, Park and Woo: two high-speed firewalls, measured with iperf, FTP and wget"
@@ -29,6 +32,8 @@ _RULES, _NO_QUOTA, _QUOTA, _CAP = "agentsvc", "shared link", "shared link, limit
 _STREAMS = 8
 _LINK_MBPS, _CAP_MBPS = 200, 20  # the planted faults
 _TOLERANCE, _BUSY_PERCENT = 0.1, 80
+_WITHOUT_SPREAD = 1.5  # the ratio that counts as more where each figure is a single run
+_PUBLISHED_CAP_MBPS = 1000
 _FILE_BYTES = 64_000_000
 _MBPS = Figure("mbps", "Throughput", "Mbit/s", relative_resolution=0.05)
 _FIGURES = (_MBPS, Figure("cpu", "Firewall's CPU", "%", resolution=5))
@@ -49,10 +54,14 @@ class _Load:
         return self._total([command], self._seconds)
 
     def hosts(self, way: str, arm: str, count: int) -> Reading:
-        """Always for whole seconds, so that the hosts really send at the same time."""
-        seconds, omit = self._timing(arm)
-        options = f"--parallel {max(1, _STREAMS // count)}", "--reverse" * (way == "outbound")
-        commands = [tools.iperf3(pair, seconds, *options, omit=omit) for pair in self._rig.pairs[:count]]
+        """Only the addresses vary, since more clients would get more from a generator with several cores.
+
+        Always for whole seconds, so that the hosts really send at the same time.
+        """
+        (seconds, omit), pairs = self._timing(arm), self._rig.pairs
+        options = f"--parallel {max(1, _STREAMS // len(pairs))}", "--reverse" * (way == "outbound")
+        clients = (pair._replace(source=pairs[index % count].source) for index, pair in enumerate(pairs))
+        commands = [tools.iperf3(client, seconds, *options, omit=omit) for client in clients]
         return self._total(commands, seconds + omit)
 
     def shares(self, arm: str, _: object) -> Reading:
@@ -89,6 +98,11 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
     lab = rig if isinstance(rig, LabRig) else None
     rig.need("iperf3", *("wget", "apache2", "vsftpd") * bool(lab))
     seconds, rules = options.seconds or (0.07 if lab else 1), options.rules or rig.most_rules(550)
+    for pair in () if lab else rig.pairs:
+        try:
+            tools.transfer(rig.outside.run(tools.iperf3(pair, 0.5, rate_mbps=4)))
+        except ProbeFailed as error:
+            raise Unusable(f"from {pair.source} to port {pair.port} of {pair.target}: {error}") from None
     load = _Load(rig, seconds)
     arms = [BASELINE, rig.list_arm(_RULES, rules, linear=False)]
     report.setup |= {
@@ -101,7 +115,7 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
     windows = [kb for kb in options.pick([64 << n for n in range(7)], [64, 1024]) if kb <= largest]
     tasks = []
     for way in ways:
-        how = f"{_STREAMS} iperf3 streams in all, shared among the hosts."
+        how = "The same iperf3 clients and streams, sent from one address or shared among several."
         sweep = Sweep(f"hosts-{way}", f"Several addresses, {way}", "Hosts", _FIGURES, how)
         tasks.append(Task(sweep, counts, partial(load.hosts, way), max(seconds, 1), arms, 5))
     for way in ("inbound", "outbound"):
@@ -117,7 +131,7 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
     quota_mbps = max(1, round((_LINK_MBPS if lab else load.bare_mbps) / 5))
     if rig.is_linux:
         tasks.insert(1, _quota(rig, load, quota_mbps))
-        conclusions.append(partial(_quota_holds, report, quota_mbps))
+        conclusions.append(partial(_quota_holds, report, quota_mbps, most))
     else:
         report.remarks.append("The quota was not tried: this platform has no limit rule.")
     if lab:
@@ -137,7 +151,7 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
             " opened. Only more hosts revealed the rest.": partial(_per_host_here, most),
             "Another gave one host 7 to 8 Gbit/s, most of what it had.": partial(_one_gets_most, most),
         }
-        | ({"Firewalls need a quota for each user.": _quota_helps} if rig.is_linux else {}),
+        | ({"Firewalls need a quota for each user.": partial(_quota_helps, most)} if rig.is_linux else {}),
     )
 
 
@@ -213,15 +227,18 @@ def _shaped(rig: Rig, rules: AbstractContextManager[object]) -> Iterator[None]:
 
 
 def ceiling(points: Points, sweep: str, series: str, hosts: int) -> tuple[str | None, str]:
-    """A ceiling is for each host if the same streams get half as much again from several addresses."""
+    """A ceiling is for each host if the same streams get more from several addresses."""
     one, many = (points.at(sweep, series, count, "mbps") for count in (1, hosts))
     if hosts == 1:
         return None, f"one host gets {one}; whether more would get more needs a second address (--source)"
-    figures = f"one host gets {one}, and {hosts} together {many}"
-    if many.mean > 1.5 * one.mean and many.against(one) != "within noise":
+    figures, outcome = f"one host gets {one}, and {hosts} together {many}", many.against(one)
+    gets_more = many.mean > one.mean * (1 + MATTERS if outcome else _WITHOUT_SPREAD)
+    if gets_more and outcome != "within noise" and not one.is_lower_bound:
         return "per host", f"{figures}: the ceiling is for each host"
-    if GENERATOR in (one.limit, many.limit):
+    if one.is_lower_bound or many.is_lower_bound:
         return GENERATOR, f"{figures}: the load generator gave out before any ceiling of the firewall's"
+    if outcome == "within noise" and many.may_exceed(one):
+        return None, f"{figures}: the runs vary too much to tell what kind of ceiling that is"
     return "total", f"{figures}: the ceiling is for all hosts together"
 
 
@@ -232,16 +249,17 @@ def _ceilings(report: Report, hosts: int, points: Points) -> str:
     return f"With agentsvc's rules, {text}. With no rules the figure is {bare}{noise}."
 
 
-def _quota_holds(report: Report, quota: int, points: Points) -> str:
+def _quota_holds(report: Report, quota: int, hosts: int, points: Points) -> str:
     before, after = (points.at("quota", name, "shares", "greedy") for name in (_NO_QUOTA, _QUOTA))
     report.check(
-        f"The limit rule holds its host to {quota:,} Mbit/s", after.mean < quota * (1 + 2 * _TOLERANCE)
+        f"The limit rule holds its host to {quota:,} Mbit/s, and leaves it at least half of that",
+        quota / 2 < after.mean < quota * (1 + 2 * _TOLERANCE),
     )
     text = f"A limit rule of {quota:,} Mbit/s takes a host with {_STREAMS} streams from {before} to {after}."
-    try:
-        before, after = (points.at("quota", name, "shares", "other") for name in (_NO_QUOTA, _QUOTA))
-    except NotMeasured:
+    if hosts == 1:
         return text
+    before, after = (points.at("quota", name, "shares", "other") for name in (_NO_QUOTA, _QUOTA))
+    report.check("The other host keeps its share", after.mean > before.mean * (1 - MATTERS))
     return f"{text} Another host, with one stream, goes from {before} to {after}."
 
 
@@ -264,19 +282,24 @@ def _planted_are_found(report: Report, hosts: int, points: Points) -> str:
 
 def _per_host_here(hosts: int, points: Points) -> tuple[str, Holds]:
     kind, text = ceiling(points, "hosts-inbound", _RULES, hosts)
-    return f"Here {text}.", verdict(None if kind is None else kind == "per host")
+    if kind in ("per host", "total"):
+        return f"Here {text}.", verdict(kind == "per host")
+    is_above = points.at("hosts-inbound", _RULES, 1, "mbps").mean > _PUBLISHED_CAP_MBPS
+    return f"Here {text}.", "does not hold" if is_above else "undecided"
 
 
 def _one_gets_most(hosts: int, points: Points) -> tuple[str, Holds]:
+    kind, text = ceiling(points, "hosts-inbound", _RULES, hosts)
+    if kind not in ("per host", "total"):
+        return f"What this firewall has in all is not known: {text}.", "undecided"
     one, many = (points.at("hosts-inbound", _RULES, count, "mbps") for count in (1, hosts))
+    share = one.mean / many.mean
+    return f"One host gets {share:.0%} of what {hosts} do.", verdict(share > 0.5)
+
+
+def _quota_helps(hosts: int, points: Points) -> tuple[str, Holds]:
     if hosts == 1:
         raise NotMeasured("it needs a second address (--source)")
-    return f"One host gets {one.mean / many.mean:.0%} of what {hosts} do.", verdict(
-        one.mean > many.mean / 1.5
-    )
-
-
-def _quota_helps(points: Points) -> tuple[str, Holds]:
     before, after = (points.at("quota", name, "shares", "other") for name in (_NO_QUOTA, _QUOTA))
     text = f"Beside a host with {_STREAMS} streams another gets {before}, and with a quota {after}."
     return text, verdict(after.exceeds(before))

@@ -35,6 +35,7 @@ _SLOW_MS = 100
 _MOST_CONNECTIONS = 1000  # httperf uses select()
 _THREADS = 1100  # with all its threads busy, Apache closes connections
 _BUSY_PERCENT = 80
+_CLOSE = 1.25  # two rates within this ratio are "a little" apart
 _ATTACKS = {
     "an SQL injection": "id=1%27%20OR%20%271%27=%271",
     "a script": "q=%3Cscript%3Ealert(1)%3C/script%3E",
@@ -187,9 +188,13 @@ def _described(knee: Point) -> str:
 
 def _rates(points: Points) -> tuple[str, Holds]:
     listed, inspected = (points.at("rate", name, KNEE, KNEE) for name in (_LINEAR, _MODSECURITY))
+    text = f"The linear list carries {listed}, and ModSecurity {inspected}"
+    if inspected.is_lower_bound:
+        return f"{text}.", "undecided"
     ratio = listed.mean / inspected.mean
-    text = f"The linear list carries {listed} and ModSecurity {inspected}: a ratio of {ratio:.1f}, not 1.05."
-    return text, verdict(listed.exceeds(inspected), 0.8 < ratio < 1.25)
+    is_close = None if listed.is_lower_bound and ratio < _CLOSE else 1 / _CLOSE < ratio < _CLOSE
+    text += f": a ratio of {'at least ' * listed.is_lower_bound}{ratio:.1f}, against 1.05."
+    return text, verdict(listed.exceeds(inspected), is_close)
 
 
 def _bounds(points: Points) -> tuple[str, Holds]:
@@ -199,6 +204,8 @@ def _bounds(points: Points) -> tuple[str, Holds]:
         f"The list's limit is {listed.limit}, and ModSecurity's {inspected.limit}. Apache takes"
         f" {number(large)} MB with ModSecurity, and {number(small)} MB without."
     )
+    if listed.is_lower_bound or inspected.is_lower_bound:
+        return text, "undecided"
     return text, verdict(
         "CPU" in str(listed.limit), "CPU" in str(inspected.limit), inspected.limit == "memory"
     )
@@ -207,7 +214,10 @@ def _bounds(points: Points) -> tuple[str, Holds]:
 def _sizes(points: Points) -> tuple[str, Holds]:
     listed, inspected = (points.at("size", name, KNEE, KNEE) for name in (_LINEAR, _MODSECURITY))
     text = f"ModSecurity keeps up to {inspected}, and the linear list to {listed}."
-    return text, verdict(listed.exceeds(inspected), inspected.mean <= _LARGEST_PUBLISHED)
+    collapses = inspected.mean <= _LARGEST_PUBLISHED
+    return text, verdict(
+        listed.exceeds(inspected), None if collapses and inspected.is_lower_bound else collapses
+    )
 
 
 def _free_memory_share() -> float:

@@ -7,15 +7,16 @@ import shlex
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from agentsvc_benchmarks.lab.sandbox import PATH, Sandbox
 from agentsvc_drivers.device import Login
-from agentsvc_drivers.errors import Unusable, one_line
+from agentsvc_drivers.errors import DeviceError, Unusable, one_line
 from agentsvc_drivers.shell import Shell
 
 T = TypeVar("T")
+_KILL = "bash -c 'kill -TERM -- -$0'"
 
 
 def finish(loop: asyncio.Runner, work: Coroutine[Any, Any, T]) -> T:
@@ -62,8 +63,8 @@ class Node(Host):
 
 
 class ProbeHost(Host):
-    def __init__(self, loop: asyncio.Runner, shell: Shell) -> None:
-        self._loop, self._shell = loop, shell
+    def __init__(self, loop: asyncio.Runner, shell: Shell, login: Login | None) -> None:
+        self._loop, self._shell, self._login = loop, shell, login
         scratch = """d=$(mktemp -d) && trap 'rm -rf "$d"' EXIT && trap exit HUP PIPE TERM && echo "$d" """
         status, output = finish(loop, shell.run(scratch))
         if status:
@@ -76,9 +77,24 @@ class ProbeHost(Host):
     def open(cls, loop: asyncio.Runner, login: Login | None) -> Iterator["ProbeHost"]:
         shell = finish(loop, Shell.open(login))
         try:
-            yield cls(loop, shell)
+            yield cls(loop, shell, login)
         finally:
             finish(loop, shell.close())
 
     def _bash(self, script: str, seconds: float) -> str:
-        return finish(self._loop, self._shell.run("bash", [script], patience=seconds)).output
+        """The script is a process group of its own, so that an interruption can end its load."""
+        group = shlex.quote(f"{self.folder}/group")
+        job = f"set -m; {script} & set +m; echo $! >{group}; wait $!; rm -f {group}"
+        try:
+            return finish(self._loop, self._shell.run("bash", [job], patience=seconds)).output
+        except KeyboardInterrupt:
+            with suppress(DeviceError):
+                finish(self._loop, self._end(group))
+            raise
+
+    async def _end(self, group: str) -> None:
+        shell = await Shell.open(self._login)  # the first one is waiting for the script
+        try:
+            await shell.run(f"g=$(cat {group}) && {{ {self.as_root}{_KILL} $g || {_KILL} $g; }}")
+        finally:
+            await shell.close()

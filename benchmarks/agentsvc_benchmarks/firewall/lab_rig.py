@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 
 from agentsvc_benchmarks.deploy import random_hosts
+from agentsvc_benchmarks.firewall.cores import Meter
 from agentsvc_benchmarks.firewall.hosts import Node
 from agentsvc_benchmarks.firewall.rig import Pair, Rig, Services
 from agentsvc_benchmarks.lab import DEVICES, Lab
@@ -41,6 +42,8 @@ class LabRig(Rig):
         self._core, self._host_cores = cores[-1], cores[:-1] or cores
         stack.callback(os.sched_setaffinity, 0, cores)
         os.sched_setaffinity(0, self._host_cores)  # the lab's processes inherit it
+        if (niceness := os.nice(0)) > 0:  # or else the meter would take the servers for its looper
+            os.nice(-niceness)
         self._lab = lab = stack.enter_context(Lab([self.path]))
         stack.enter_context(lab.entered())
         super().__init__(
@@ -66,6 +69,7 @@ class LabRig(Rig):
             f" covers, and the hosts have core {', '.join(map(str, self._host_cores))}"
         )
         report.setup["TCP"] = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+        self._meter = Meter(self._core, self._host_cores, stack)
         with self.metered() as idle:
             time.sleep(0.2)
         if max(idle["cpu"], idle["hosts"]) > _DISTURBED_PERCENT:
@@ -105,17 +109,8 @@ class LabRig(Rig):
                 f"The last rule drops its host, and another passes ({arm})", other and not listed
             )
 
-    @contextmanager
-    def metered(self) -> Iterator[dict[str, float]]:
-        load: dict[str, float] = {}
-        before = _ticks()
-        yield load
-        spent = {
-            core: [b - a for a, b in zip(before[core], row, strict=True)] for core, row in _ticks().items()
-        }
-        user, kernel = _shares(spent[self._core])
-        hosts = max(sum(_shares(spent[core])) for core in self._host_cores)
-        load |= {"user": user, "kernel": kernel, "cpu": user + kernel, "hosts": hosts}
+    def metered(self) -> AbstractContextManager[dict[str, float]]:
+        return self._meter.reading()
 
     def await_idle(self, program: str) -> None:
         """Let a server work off what an overload has left it, for five seconds at most."""
@@ -180,14 +175,3 @@ def _mask(cores: Sequence[int]) -> str:
     """As the kernel writes a set of cores: hexadecimal, in groups of 32 bits."""
     bits = sum(1 << core for core in cores)
     return ",".join(f"{bits >> shift & 0xFFFFFFFF:x}" for shift in range(max(cores) // 32 * 32, -1, -32))
-
-
-def _ticks() -> dict[int, list[int]]:
-    rows = map(str.split, Path("/proc/stat").read_text().splitlines()[1:])
-    return {int(row[0][3:]): list(map(int, row[1:9])) for row in rows if row[0].startswith("cpu")}
-
-
-def _shares(ticks: Sequence[int]) -> tuple[float, float]:
-    user, nice, system, _idle, _waiting, irq, softirq, _stolen = ticks
-    total = sum(ticks) or 1
-    return 100 * (user + nice) / total, 100 * (system + irq + softirq) / total

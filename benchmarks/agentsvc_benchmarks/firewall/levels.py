@@ -34,6 +34,7 @@ _SCANNED = "1-1024,2049,5201,6000-6063,8080"
 _UNKNOWN, _INTRUDER = "unknown host", "known intruder"
 _SCANNERS = {_UNKNOWN: 2, "listed bad host": BAD_HOST, _INTRUDER: INTRUDER}
 _PAGE_BYTES = (400, 1200, 2000)  # a transaction's three requests
+_PUBLISHED_RATIO = 11.4  # of the time with the proxy to the time without
 _TIME = (Figure("ms", "Time", "ms", relative_resolution=0.05, chart="log"),)
 
 
@@ -133,7 +134,7 @@ def plan(rig: LabRig, report: Report, options: Options) -> Plan:
         options.pick(10, 3),
         [_summary],
         {
-            "Each level leaves a scanner less: 10, 9, 8, 6, 6, 3 and 0 findings.": _exposure_falls,
+            "Stricter levels leave a scanner less: 10, 9, 8, 6, 6, 3 and 0 findings.": _exposure_falls,
             "The proxy costs time: 100 HTTP transactions take 150 s at level 2, 1,711 s at 3.": _proxy_costs,
             "Rules do not: 143 and 150 s without the proxy, and 1,674 to 1,743 s with it.": _rules_are_free,
             "The proxy costs time only with many small connections.": _only_small_connections,
@@ -172,8 +173,9 @@ def _exposure_falls(points: Points) -> tuple[str, Holds]:
 
 def _proxy_costs(points: Points) -> tuple[str, Holds]:
     direct, proxied = _time(points, 2), _time(points, 3)
-    text = f"{direct} and {proxied}: {proxied.mean / direct.mean:.1f} times as long, against 11.4."
-    return text, verdict(proxied.exceeds(direct))
+    ratio = proxied.mean / direct.mean
+    text = f"{direct} and {proxied}: {ratio:.1f} times as long, against {_PUBLISHED_RATIO}."
+    return text, verdict(proxied.exceeds(direct), ratio > _PUBLISHED_RATIO / 2)
 
 
 def _rules_are_free(points: Points) -> tuple[str, Holds]:

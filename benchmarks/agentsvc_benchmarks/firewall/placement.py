@@ -6,20 +6,23 @@ from functools import partial
 from agentsvc_benchmarks.firewall import capture, tools
 from agentsvc_benchmarks.firewall.knee import KNEE, TRIALS, Search
 from agentsvc_benchmarks.firewall.lab_rig import LabRig
+from agentsvc_benchmarks.firewall.placement_findings import (
+    PLACES,
+    QUEUEING_MS,
+    findings,
+    knees,
+    latency_sweep,
+    recommend,
+    speed,
+)
 from agentsvc_benchmarks.firewall.rig import Rig
-from agentsvc_benchmarks.firewall.runner import BASELINE, Options, Plan, Task, verdict
+from agentsvc_benchmarks.firewall.runner import BASELINE, Options, Plan, Task
 from agentsvc_benchmarks.report.model import (
     GENERATOR,
-    NO_RULES,
     Figure,
-    Holds,
-    Key,
-    NotMeasured,
-    Points,
     Reading,
     Report,
     Sweep,
-    number,
 )
 from agentsvc_drivers.errors import Unusable, one_line
 from agentsvc_drivers.probes import ProbeFailed
@@ -28,8 +31,6 @@ TITLE = "Where the rules should sit"
 STUDY = "Saliou, Buchanan, Graves and Munoz (2006): 65,000 rules on a Cisco 2600"
 PLATFORM = "linux_nftables"
 
-_PLACES = ("ingress", "egress")
-_QUEUEING_MS = 5  # this far above the idle round trip, packets are waiting
 _LEAD_SECONDS = 0.05  # for the load to build up
 _STEP = 0.08
 _LATENCY = (
@@ -82,7 +83,7 @@ class _Load:
 
     def _is_queueing(self, reading: Reading) -> bool:
         waited = reading.values.get("latency_ms", float("inf")) - self._idle_ms
-        return waited > _QUEUEING_MS or reading.values["loss"] > 10
+        return waited > QUEUEING_MS or reading.values["loss"] > 10
 
     def _during(self, link: int, mbps: float | None, probe: str, seconds: float) -> tuple[str, Reading]:
         if isinstance(self._rig, LabRig):
@@ -108,12 +109,12 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
     arms += (
         rig.list_arm(f"{form}, {place}", rules, linear=form == "linear", placement=place)
         for form in forms
-        for place in _PLACES
+        for place in PLACES
     )
     report.setup |= {
         "Rules": f"{rules:,}, each denying one host that sends no load. Every packet of a trial meets them",
-        "Links": " and ".join(map(_speed, links)) + (", shaped with tbf" if isinstance(rig, LabRig) else ""),
-        "Background load": str(background),
+        "Links": " and ".join(map(speed, links)) + (", shaped with tbf" if isinstance(rig, LabRig) else ""),
+        "Background load": f"{background}. Each trial replays it from its start",
         "Trials": f"{seconds:g} s for latency, where RFC 9411 recommends 300 s",
     }
 
@@ -127,16 +128,16 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
         (links[-1] / 1e8, links[-1] * 0.9 / 1e6),
         _STEP,
     )
-    how = f"The highest load, up to 90% of the link, that adds under {_QUEUEING_MS} ms and loses few probes."
-    knee = Sweep(KNEE, f"The knee at {_speed(links[-1])}", "", (_KNEE,), how)
+    how = f"The highest load, up to 90% of the link, that adds under {QUEUEING_MS} ms and loses few probes."
+    knee = Sweep(KNEE, f"The knee at {speed(links[-1])}", "", (_KNEE,), how)
     tasks = [Task(knee, [KNEE], search, 3 * (seconds + 0.1), arms)]
     shares = options.pick(("0%", "recorded", "10%", "25%", "50%", "75%"), ("0%", "recorded", "50%"))
     for link in links:
         how = "The median of hping3's round trips, while tcpreplay sends the load. hping3 adds up to 1 ms."
-        sweep = Sweep(_latency(link), f"Latency at {_speed(link)}", "Background load", _LATENCY, how)
+        sweep = Sweep(latency_sweep(link), f"Latency at {speed(link)}", "Background load", _LATENCY, how)
         tasks.append(Task(sweep, shares, partial(at_share, load.latency, link), seconds + 0.1, arms))
     for link in links if rig.pairs else ():
-        title, how = f"Throughput at {_speed(link)}", "One iperf3 stream, in the direction of the load."
+        title, how = f"Throughput at {speed(link)}", "One iperf3 stream, in the direction of the load."
         sweep = Sweep(
             f"throughput-{link // 10**6}M", title, "Background load", (_THROUGHPUT, _LATENCY[1]), how
         )
@@ -145,106 +146,9 @@ def plan(rig: Rig, report: Report, options: Options) -> Plan:
         tasks.append(Task(sweep, loads, measure, max(seconds, 1) + 0.1, arms, 3))
     if not rig.pairs:
         report.remarks.append("Throughput was not measured: the inventory has no probes.throughput.")
+    conclusions = [partial(knees, forms), partial(recommend, report)]
     listed = forms[0]  # a router keeps agentsvc's rules as a linear list
-    return Plan(
-        tasks,
-        options.pick(5, 3),
-        [partial(_knees, forms), partial(_recommend, report)],
-        {
-            "At 10 Mbit/s, latency rose above 25% load with the rules incoming, and above 50%"
-            " outgoing.": partial(_at_ten, listed),
-            "At 100 Mbit/s, incoming rules made latency soar above 10% load, and the network unusable above"
-            " 25%.": partial(_incoming_soars, listed),
-            "At 100 Mbit/s, outgoing rules held.": partial(_outgoing_holds, listed),
-        },
-    )
-
-
-def better_placement(points: Points, form: str) -> tuple[str | None, str]:
-    """One wins if it is better in a quarter of the comparisons, and worse in none. Also gives the score."""
-    wins, compared = dict.fromkeys(_PLACES, 0), 0
-    for key, ingress in points.items():
-        if key.series != f"{form}, ingress" or key.figure not in ("latency_ms", "mbps", KNEE):
-            continue
-        if key.sweep != "knee-trials" and (egress := points.get(key._replace(series=f"{form}, egress"))):
-            if ingress.estimate and egress.estimate:
-                good = "lower" if key.figure == "latency_ms" else "higher"
-                outcome = ingress.against(egress)
-                compared += outcome is not None
-                if outcome in ("higher", "lower"):
-                    wins["ingress" if outcome == good else "egress"] += 1
-            elif ingress.estimate or egress.estimate:
-                compared += 1
-                wins["ingress" if ingress.estimate else "egress"] += 1
-    if not compared:
-        return None, "one run of each cannot tell; use more repetitions"
-    best = max(_PLACES, key=wins.__getitem__)
-    score = (
-        f"beyond the noise, ingress is better in {wins['ingress']} of {compared} comparisons and egress in"
-        f" {wins['egress']}"
-    )
-    return best if wins[best] >= compared / 4 and not min(wins.values()) else "either", score
-
-
-def _recommend(report: Report, points: Points) -> str:
-    for place in _PLACES:
-        if not any(point.estimate for key, point in points.items() if key.series == f"agentsvc, {place}"):
-            raise NotMeasured(f"no trial succeeded with {place}")
-    best, score = better_placement(points, "agentsvc")
-    report.answers["placement"] = best
-    if best == "either":
-        return f"Placement makes no difference to agentsvc's rules here: {score}. Keep the default, ingress."
-    return (
-        f"Set placement: {best}. With agentsvc's rules, {score}." if best else f"No recommendation: {score}."
-    )
-
-
-def _knees(forms: tuple[str, ...], points: Points) -> str:
-    knees = {
-        name: points.at(KNEE, name, KNEE, KNEE)
-        for name in (NO_RULES, *(f"{f}, {p}" for f in forms for p in _PLACES))
-    }
-    carried = "; ".join(f"{name}: {point if point.estimate else 'failed'}" for name, point in knees.items())
-    linear = f" For the linear list, {better_placement(points, 'linear')[1]}." if "linear" in forms else ""
-    return f"Background load carried without queueing. {carried[0].upper()}{carried[1:]}.{linear}"
-
-
-def _rises(points: Points, link: int, series: str) -> tuple[int | None, str]:
-    """The first of the study's loads at which packets wait, with the rules but not without them."""
-    if Key(_latency(link), series, "0%", "latency_ms") not in points:
-        raise NotMeasured(f"this run had no link of {_speed(link)}")
-    if not points.at(_latency(link), series, "0%", "latency_ms").estimate:
-        raise NotMeasured(f"with {series} no probe was answered, even with no load")
-    for share in (10, 25, 50, 75):
-        if point := points.get(Key(_latency(link), series, f"{share}%", "latency_ms")):
-            baseline = points.at(_latency(link), NO_RULES, f"{share}%", "latency_ms")
-            if not point.estimate or point.mean > baseline.mean + _QUEUEING_MS:
-                reached = point if point.estimate else "no answer"
-                return share, f"has risen at {share}% load, to {reached} against {baseline} with no rules"
-    return None, f"stays within {_QUEUEING_MS} ms of the baseline at every load"
-
-
-def _at_ten(form: str, points: Points) -> tuple[str, Holds]:
-    (incoming, one), (outgoing, other) = (_rises(points, 10**7, f"{form}, {place}") for place in _PLACES)
-    parts = incoming is not None, incoming is not None and (outgoing or 100) > incoming
-    return f"Incoming, latency {one}. Outgoing, it {other}.", verdict(*parts)
-
-
-def _incoming_soars(form: str, points: Points) -> tuple[str, Holds]:
-    share, text = _rises(points, 10**8, f"{form}, ingress")
-    loaded, bare = (
-        points.at("throughput-100M", name, "25%", "mbps") for name in (f"{form}, ingress", NO_RULES)
-    )
-    starved = not loaded.estimate or loaded.mean < bare.mean / 2
-    left = loaded if loaded.estimate else "nothing"
-    return f"Latency {text}. At 25% load a TCP stream gets {left}, against {bare}.", verdict(
-        bool(share), starved
-    )
-
-
-def _outgoing_holds(form: str, points: Points) -> tuple[str, Holds]:
-    share, text = _rises(points, 10**8, f"{form}, egress")
-    return f"Latency {text}.", verdict(share is None)
+    return Plan(tasks, options.pick(5, 3), conclusions, findings(listed))
 
 
 def _links(rig: Rig, options: Options) -> list[int]:
@@ -255,11 +159,3 @@ def _links(rig: Rig, options: Options) -> list[int]:
         return options.pick([10**7, 10**8], [10**8])
     mbps = tools.transfer(rig.outside.run(tools.iperf3(rig.pairs[0], 1))).mbps
     return [min(max(round(mbps), 1), 1000) * 10**6]
-
-
-def _latency(link: int) -> str:
-    return f"latency-{link // 10**6}M"
-
-
-def _speed(link: int) -> str:
-    return f"{number(link / 1e6)} Mbit/s"

@@ -95,6 +95,8 @@ def run(plan: Plan, report: Report, options: Options, watcher: Watcher) -> None:
                 stack.enter_context(arm.applied())
             except Refused as error:
                 refusal = f"the rules were not applied: {error}"
+                if (remark := f"With {arm.name}, {refusal}") not in report.remarks:
+                    report.remarks.append(remark)
                 report.check(f"The device takes the rules ({arm.name})", False)
             watcher.advance(_SWITCH_SECONDS)
             for task in tasks:

@@ -12,6 +12,7 @@ from agentsvc_benchmarks.firewall.rig import Pair
 from agentsvc_drivers.errors import one_line
 from agentsvc_drivers.probes import ProbeFailed
 
+NO_ANSWER = "hping3: no answer"
 _GRACE_SECONDS = 5
 _NEXT = "--next--"
 
@@ -31,8 +32,9 @@ def round_trips(output: str) -> tuple[float, float]:
     """The median in ms, and the percentage lost. Probes that were still on their way do not count."""
     answers = {int(seq): float(ms) for seq, ms in re.findall(r"seq=(\d+) .*?rtt=([\d.]+) ms", output)}
     if not answers:
-        cause = "no answer" if "packets transmitted" in output else one_line(output, 120)
-        raise ProbeFailed(f"hping3: {cause}")
+        raise ProbeFailed(
+            NO_ANSWER if "packets transmitted" in output else f"hping3: {one_line(output, 120)}"
+        )
     return statistics.median(answers.values()), 100 * (1 - len(answers) / (max(answers) + 1))
 
 
@@ -61,8 +63,9 @@ def iperf3(pair: Pair, seconds: float, *options: str, rate_mbps: float = 0, omit
         f"--bytes {int(rate_mbps * seconds * 125_000)}" if rate_mbps and seconds < 1 else f"--time {whole}"
     )
     command = (
-        f"timeout {whole + omit + _GRACE_SECONDS} iperf3 --json --interval 0 --connect-timeout 2000 {amount}"
-        f" --omit {omit} --bind {pair.source} --client {pair.target} --port {pair.port} {' '.join(options)}"
+        f"timeout --foreground {whole + omit + _GRACE_SECONDS} iperf3 --json --interval 0 {amount}"
+        f" --connect-timeout 2000 --omit {omit} --bind {pair.source} --client {pair.target}"
+        f" --port {pair.port} {' '.join(options)}"
     )
     # The server takes a moment to get over its last client.
     again = "*'server is busy'*|*'Connection refused'*|*'receive control message'*|*'send cookie'*"

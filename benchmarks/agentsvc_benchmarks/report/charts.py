@@ -14,7 +14,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from agentsvc_benchmarks.report.model import (
-    LOWER_BOUNDS,
     Figure,
     Key,
     Point,
@@ -146,7 +145,7 @@ def _bars(axes: Axes, report: Report, points: Points, sweep: Sweep, figure: Figu
         end, text = 0.0, "failed" if point else "not measured"
         if point and point.estimate:
             spread, leading = point.estimate.spread or 0, figure is sweep.figures[0]
-            fill = "white" if leading and point.limit in LOWER_BOUNDS else colour
+            fill = "white" if leading and point.is_lower_bound else colour
             axes.barh(place, point.mean, 0.6, xerr=spread or None, color=fill, edgecolor=colour)
             end = point.mean + spread
             text = number(point.mean) + f" ({point.limit})" * bool(leading and point.limit)
@@ -165,7 +164,7 @@ def _mark(axes: Axes, place: float, point: Point, look: dict[str, Any]) -> None:
         top = axes.get_xaxis_transform()
         axes.plot(place, 1, "x", color=look["color"], markeredgewidth=2, transform=top, clip_on=False)
         return
-    spread, fill = point.estimate.spread or 0, "white" if point.limit in LOWER_BOUNDS else look["color"]
+    spread, fill = point.estimate.spread or 0, "white" if point.is_lower_bound else look["color"]
     below = min(spread, point.mean * 0.9)  # a log scale has no room for zero
     axes.errorbar(place, point.mean, [[below], [spread]], markerfacecolor=fill, elinewidth=1, **look)
 

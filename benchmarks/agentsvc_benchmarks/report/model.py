@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from agentsvc_benchmarks.estimates import Estimate, differ, estimate
+from agentsvc_benchmarks.estimates import Estimate, differ, estimate, margin
 
 NO_RULES = "no rules"
 GENERATOR = "load generator"
 RANGE = "end of the range"
-LOWER_BOUNDS = (GENERATOR, RANGE)  # limits that are not the firewall's
-_MATTERS = 0.15
+_LOWER_BOUNDS = (GENERATOR, RANGE)  # limits that are not the firewall's
+MATTERS = 0.15  # a smaller share is not worth a conclusion
 
 X = float | str
 Holds = Literal["holds", "partly", "does not hold", "undecided"]
@@ -81,6 +81,10 @@ class Point:
             raise NotMeasured(self.failures[0])
         return self.estimate.mean
 
+    @property
+    def is_lower_bound(self) -> bool:
+        return self.limit in _LOWER_BOUNDS
+
     def against(self, other: "Point") -> Literal["higher", "lower", "within noise"] | None:
         """None where either has too few runs to tell."""
         if not (self.estimate and other.estimate):
@@ -91,16 +95,23 @@ class Point:
             return None if really is None else "within noise"
         return "higher" if self.mean > other.mean else "lower"
 
+    def may_exceed(self, other: "Point") -> bool:
+        """Whether the noise leaves room for this to be higher by enough to matter."""
+        gap = self.mean - other.mean
+        assert self.estimate and other.estimate
+        enough = max(self.figure.resolution, max(MATTERS, self.figure.relative_resolution) * other.mean)
+        return gap + margin(self.estimate, other.estimate) > enough
+
     def exceeds(self, other: "Point") -> bool | None:
-        """None where the noise is wide enough to hide a difference that would matter."""
-        outcome = self.against(other)
-        if outcome is None or (outcome == "within noise" and self.mean > other.mean * (1 + _MATTERS)):
-            return None
-        return outcome == "higher"
+        """None where the noise, or a figure that is only a lower bound, leaves it open."""
+        if self.against(other) == "higher":
+            return None if other.is_lower_bound else True
+        return None if self.may_exceed(other) or self.is_lower_bound else False
 
     def __str__(self) -> str:
-        at_least = "at least " * (self.limit in LOWER_BOUNDS)
-        return f"{at_least}{number(self.mean)} {self.figure.unit}".replace(" %", "%")
+        text = f"{'at least ' * self.is_lower_bound}{number(self.mean)} {self.figure.unit}".replace(" %", "%")
+        failed = len(self.failures)
+        return f"{text} ({failed} of {failed + self.runs} runs failed)" if failed else text
 
 
 class Points(dict[Key, Point]):
