@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -44,12 +45,75 @@ def run(folder, *arguments):
     return report
 
 
-def test_levels_close_ports_and_let_the_inside_out(root, tmp_path):
-    report = run(tmp_path, "bench-firewall", "levels", *TINY)
+def levels_close_ports_and_let_the_inside_out(folder):
+    report = run(folder, "bench-firewall", "levels", *TINY)
     found = lambda scanner: [m for key, m in report["means"].items() if key[2] == scanner]  # noqa: E731
     assert found("unknown host") == [10, 10, 7, 7, 7, 5, 2, 2]
     assert found("known intruder") == [10, 10, 7, 7, 7, 5, 2, 0]
     assert not [row for row in report["results"] if row["failed"]]
+
+
+def bench_deploy_reports_time_against_rules(folder):
+    arguments = ("--platform", "linux_nftables", "--transport", "local", "--rules", 20, "--rounds", 2)
+    means = run(folder, "bench-deploy", *arguments)["means"]
+    assert [
+        x for sweep, series, x, _ in means if (sweep, series) == ("time", "agentsvc, nftables over local")
+    ] == [
+        1,
+        10,
+        20,
+    ]
+    assert means["time", "telnet-2006, published", 1000, "seconds"] == 56
+
+
+def placement_replays_a_capture_through_every_list(folder):
+    (pcap := folder / "own.pcap").write_bytes(recorded())
+    report = run(
+        folder, "bench-firewall", "placement", *TINY, "--rules", 50, "--seconds", 0.1, "--pcap", pcap
+    )
+    assert len(report["checks"]) == 4
+    assert report["setup"]["Background load"].startswith("own.pcap: 3 packets")
+    assert report["answers"] == {"placement": None}  # one run cannot tell
+    for series in ("no rules", "linear, ingress", "linear, egress", "agentsvc, ingress", "agentsvc, egress"):
+        assert report["means"]["latency-100M", series, "50%", "load_mbps"] > 0
+        assert 0 < report["means"]["throughput-100M", series, "25%", "mbps"] < 100
+
+
+def bandwidth_finds_planted_faults_and_a_quota_holds(folder):
+    report = run(folder, "bench-firewall", "bandwidth", *TINY)
+    means, answers = report["means"], report["answers"]
+    assert (answers["planted shaped link"], answers["planted cap"]) == ("total", "per host")
+    assert 180 <= means["planted", "shared link", 4, "mbps"] <= 220
+    assert 18 <= means["planted", "cap for each host", 4, "mbps"] / 4 <= 22
+    greedy, other = (means["quota", "shared link, limit rule", "shares", who] for who in ("greedy", "other"))
+    assert greedy < 48
+    assert other > 100
+    assert not [row for row in report["results"] if row["failed"]]
+
+
+def capacity_finds_knees_and_shows_that_modsecurity_blocks(folder):
+    report = run(folder, "bench-firewall", "capacity", *TINY, "--rules", 50, "--seconds", 0.05)
+    assert report["checks"]["A request with an SQL injection gets 403 (ModSecurity)"]
+    assert report["checks"]["A request with an SQL injection gets 200 (no rules)"]
+    assert len(report["answers"]) == 12
+    named = set(report["answers"].values()) - {None}  # a busy machine can fail even the lowest load
+    assert named
+    assert named <= {"user CPU", "kernel CPU", "load generator"}
+
+
+def test_every_study_in_a_tiny_form(root, tmp_path_factory):
+    """Side by side, each in a lab of its own, since they mostly wait. The longest starts first."""
+    studies = (
+        bandwidth_finds_planted_faults_and_a_quota_holds,
+        placement_replays_a_capture_through_every_list,
+        levels_close_ports_and_let_the_inside_out,
+        capacity_finds_knees_and_shows_that_modsecurity_blocks,
+        bench_deploy_reports_time_against_rules,
+    )
+    with ThreadPoolExecutor(3) as pool:
+        runs = [pool.submit(study, tmp_path_factory.mktemp("study")) for study in studies]
+    for each in runs:
+        each.result()
 
 
 @pytest.fixture
@@ -94,51 +158,3 @@ def test_an_interrupted_run_keeps_its_figures_and_restores_the_users_device(own,
     report = reported(out)
     assert (report["complete"], report["conclusions"]) == (False, [])
     assert report["means"]["latency-10M", "no rules", "0%", "latency_ms"] is not None
-
-
-def test_bench_deploy_reports_time_against_rules(root, tmp_path):
-    arguments = ("--platform", "linux_nftables", "--transport", "local", "--rules", 20, "--rounds", 2)
-    means = run(tmp_path, "bench-deploy", *arguments)["means"]
-    assert [
-        x for sweep, series, x, _ in means if (sweep, series) == ("time", "agentsvc, nftables over local")
-    ] == [
-        1,
-        10,
-        20,
-    ]
-    assert means["time", "telnet-2006, published", 1000, "seconds"] == 56
-
-
-def test_placement_replays_a_capture_through_every_list(root, tmp_path):
-    (pcap := tmp_path / "own.pcap").write_bytes(recorded())
-    report = run(
-        tmp_path, "bench-firewall", "placement", *TINY, "--rules", 50, "--seconds", 0.1, "--pcap", pcap
-    )
-    assert len(report["checks"]) == 4
-    assert report["setup"]["Background load"].startswith("own.pcap: 3 packets")
-    assert report["answers"] == {"placement": None}  # one run cannot tell
-    for series in ("no rules", "linear, ingress", "linear, egress", "agentsvc, ingress", "agentsvc, egress"):
-        assert report["means"]["latency-100M", series, "50%", "load_mbps"] > 0
-        assert 0 < report["means"]["throughput-100M", series, "25%", "mbps"] < 100
-
-
-def test_bandwidth_finds_planted_faults_and_a_quota_holds(root, tmp_path):
-    report = run(tmp_path, "bench-firewall", "bandwidth", *TINY)
-    means, answers = report["means"], report["answers"]
-    assert (answers["planted shaped link"], answers["planted cap"]) == ("total", "per host")
-    assert 180 <= means["planted", "shared link", 4, "mbps"] <= 220
-    assert 18 <= means["planted", "cap for each host", 4, "mbps"] / 4 <= 22
-    greedy, other = (means["quota", "shared link, limit rule", "shares", who] for who in ("greedy", "other"))
-    assert greedy < 48
-    assert other > 100
-    assert not [row for row in report["results"] if row["failed"]]
-
-
-def test_capacity_finds_knees_and_shows_that_modsecurity_blocks(root, tmp_path):
-    report = run(tmp_path, "bench-firewall", "capacity", *TINY, "--rules", 50, "--seconds", 0.05)
-    assert report["checks"]["A request with an SQL injection gets 403 (ModSecurity)"]
-    assert report["checks"]["A request with an SQL injection gets 200 (no rules)"]
-    assert len(report["answers"]) == 12
-    named = set(report["answers"].values()) - {None}  # a busy machine can fail even the lowest load
-    assert named
-    assert named <= {"user CPU", "kernel CPU", "load generator"}

@@ -182,7 +182,8 @@ def _knees(report: Report, sweep: str, points: Points) -> str:
 
 
 def _described(knee: Point) -> str:
-    noise = ", within the noise of no rules" * (knee.against_baseline == "within noise")
+    is_same = knee.against_baseline == "within noise" and not knee.is_lower_bound
+    noise = ", within the noise of no rules" * is_same
     return f"{knee} ({knee.limit}{noise})" if knee.estimate else f"failed, {knee.failures[0]}"
 
 
