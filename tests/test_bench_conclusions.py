@@ -90,6 +90,7 @@ def test_rules_hold_only_under_a_load_that_was_sent(loaded, verdict):
         (around(100), around(130), "per host", ["holds", "holds"]),
         (around(100), around(400, limit=GENERATOR), "per host", ["holds", "does not hold"]),
         (around(100), around(105), "total", ["does not hold", "holds"]),
+        (around(100), around(103, noise=0.05), "total", ["does not hold", "holds"]),
         (around(100), around(200, noise=0.45), None, ["undecided", "undecided"]),
         (around(100, limit=GENERATOR), around(400), GENERATOR, ["undecided", "undecided"]),
         (around(9000, limit=GENERATOR), around(9000), GENERATOR, ["does not hold", "undecided"]),

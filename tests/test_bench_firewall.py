@@ -91,8 +91,8 @@ def bandwidth_finds_planted_faults_and_a_quota_holds(folder):
     assert not [row for row in report["results"] if row["failed"]]
 
 
-def capacity_finds_knees_and_shows_that_modsecurity_blocks(folder):
-    report = run(folder, "bench-firewall", "capacity", *TINY, "--rules", 50, "--seconds", 0.05)
+def test_capacity_finds_knees_and_shows_that_modsecurity_blocks(root, tmp_path):
+    report = run(tmp_path, "bench-firewall", "capacity", *TINY, "--rules", 50, "--seconds", 0.05)
     assert report["checks"]["A request with an SQL injection gets 403 (ModSecurity)"]
     assert report["checks"]["A request with an SQL injection gets 200 (no rules)"]
     assert len(report["answers"]) == 12
@@ -101,16 +101,15 @@ def capacity_finds_knees_and_shows_that_modsecurity_blocks(folder):
     assert named <= {"user CPU", "kernel CPU", "load generator"}
 
 
-def test_every_study_in_a_tiny_form(root, tmp_path_factory):
-    """Side by side, each in a lab of its own, since they mostly wait. The longest starts first."""
+def test_bandwidth_and_beside_it_the_lighter_studies(root, tmp_path_factory):
+    """Bandwidth mostly waits on shaped links. Capacity would disturb those, so it runs apart."""
     studies = (
         bandwidth_finds_planted_faults_and_a_quota_holds,
-        placement_replays_a_capture_through_every_list,
         levels_close_ports_and_let_the_inside_out,
-        capacity_finds_knees_and_shows_that_modsecurity_blocks,
+        placement_replays_a_capture_through_every_list,
         bench_deploy_reports_time_against_rules,
     )
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(2) as pool:
         runs = [pool.submit(study, tmp_path_factory.mktemp("study")) for study in studies]
     for each in runs:
         each.result()

@@ -32,7 +32,7 @@ _RULES, _NO_QUOTA, _QUOTA, _CAP = "agentsvc", "shared link", "shared link, limit
 _STREAMS = 8
 _LINK_MBPS, _CAP_MBPS = 200, 20  # the planted faults
 _TOLERANCE, _BUSY_PERCENT = 0.1, 80
-_WITHOUT_SPREAD = 1.5  # the ratio that counts as more where each figure is a single run
+_CLEARLY_MORE = 0.5  # a share that even single runs show
 _PUBLISHED_CAP_MBPS = 1000
 _FILE_BYTES = 64_000_000
 _MBPS = Figure("mbps", "Throughput", "Mbit/s", relative_resolution=0.05)
@@ -232,12 +232,12 @@ def ceiling(points: Points, sweep: str, series: str, hosts: int) -> tuple[str | 
     if hosts == 1:
         return None, f"one host gets {one}; whether more would get more needs a second address (--source)"
     figures, outcome = f"one host gets {one}, and {hosts} together {many}", many.against(one)
-    gets_more = many.mean > one.mean * (1 + MATTERS if outcome else _WITHOUT_SPREAD)
+    gets_more = many.mean > one.mean * (1 + (MATTERS if outcome else _CLEARLY_MORE))
     if gets_more and outcome != "within noise" and not one.is_lower_bound:
         return "per host", f"{figures}: the ceiling is for each host"
     if one.is_lower_bound or many.is_lower_bound:
         return GENERATOR, f"{figures}: the load generator gave out before any ceiling of the firewall's"
-    if outcome == "within noise" and many.may_exceed(one):
+    if outcome == "within noise" and many.may_exceed(one, _CLEARLY_MORE):
         return None, f"{figures}: the runs vary too much to tell what kind of ceiling that is"
     return "total", f"{figures}: the ceiling is for all hosts together"
 
@@ -276,7 +276,9 @@ def _planted_are_found(report: Report, hosts: int, points: Points) -> str:
             f"The planted {fault} of {mbps} Mbit/s is found as {wanted}, within {_TOLERANCE:.0%}", passed
         )
         report.answers[f"planted {fault}"] = kind
-        found.append(f"a {fault} of {mbps} Mbit/s reads as {number(rate)} Mbit/s, {kind}")
+        found.append(
+            f"a {fault} of {mbps} Mbit/s reads as {number(rate)} Mbit/s, {kind or 'of no clear kind'}"
+        )
     return f"Of the planted faults, {'; '.join(found)}."
 
 

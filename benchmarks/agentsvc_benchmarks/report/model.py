@@ -95,11 +95,11 @@ class Point:
             return None if really is None else "within noise"
         return "higher" if self.mean > other.mean else "lower"
 
-    def may_exceed(self, other: "Point") -> bool:
+    def may_exceed(self, other: "Point", share: float = MATTERS) -> bool:
         """Whether the noise leaves room for this to be higher by enough to matter."""
         gap = self.mean - other.mean
         assert self.estimate and other.estimate
-        enough = max(self.figure.resolution, max(MATTERS, self.figure.relative_resolution) * other.mean)
+        enough = max(self.figure.resolution, max(share, self.figure.relative_resolution) * other.mean)
         return gap + margin(self.estimate, other.estimate) > enough
 
     def exceeds(self, other: "Point") -> bool | None:
