@@ -245,7 +245,8 @@ def test_capacity_counts_both_lists_of_a_swap(xe):
     [result] = post(xe, permit, MANY)["devices"]  # every entry would move, so it cannot be an edit
     assert (result["status"], result["error"]) == (
         "failed",
-        "it would hold 608 entries, and its capacity is 400",
+        "it would hold 608 entries, and its capacity is 400;"
+        " `optimize: true` in its policies may make them fit",
     )
     with pytest.raises(ApiError, match="it comes to 600 entries, and the capacity is 400"):
         post(xe, MANY | {"service": ["tcp/1", "udp/1"]})
