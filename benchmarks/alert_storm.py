@@ -44,7 +44,7 @@ def repeat(url: str, token: str, path: str, body: str, times: int) -> None:
 
 
 def block_ms(client: Client, addresses: Iterator[str]) -> float:
-    time.sleep(0.02)
+    time.sleep(0.05)
     start = time.perf_counter()
     [outcome] = client.alert([{"address": next(addresses)}])
     assert outcome["status"] == "enforced", outcome

@@ -183,7 +183,13 @@ def test_an_alert_that_was_decided_on_an_old_version_is_decided_again(nft):
 
 def test_each_address_of_a_dry_run_counts_against_the_rate(nft):
     agent = nft.start().client("ids", rate=0.2)
-    agent.call("POST", "/alerts", {"dry_run": True}, json={"alerts": [{"address": a} for a in hosts(5)]})
+
+    def plan(client, count):
+        alerts = [{"address": address} for address in hosts(count)]
+        return client.call("POST", "/alerts", {"dry_run": True}, json={"alerts": alerts})
+
+    assert "at most 100" in refusal(plan, nft.api, 101)
+    plan(agent, 2)
     assert refusal(agent.alert, [{"address": A}]).startswith("503")
 
 

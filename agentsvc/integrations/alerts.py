@@ -17,10 +17,11 @@ from agentsvc.integrations.repeats import Repeats, is_same, outlasts, seconds_le
 from agentsvc.reports import Report, Status
 from agentsvc.service import Service
 from agentsvc_drivers.threads import compute
-from agentsvc_policies.errors import InputError, quoted
+from agentsvc_policies.errors import InputError, invalid, quoted
 
 MAX_ALERTS = 200_000
 _DEFAULT_TTL = 3600  # for a sender that has no default of its own
+_MOST_PLANNED = 100  # each is analysed alone
 _AT_ONCE = 50  # claims between two turns of the event loop
 _PAUSES = (0, 0.02, 0.1, 0.5)  # before each try of a change that another has overtaken
 
@@ -84,6 +85,8 @@ class Alerts:
             prefix = blocks.claim_prefix(sender.name, kind.tag, kind.destination)
             for name in [n for n in service.catalog.active if n.startswith(prefix) and n not in claims]:
                 claims[name] = [Alert(name.removeprefix(prefix).replace("_", "/"), firing=False)]
+        if request.dry_run and len(claims) > _MOST_PLANNED:
+            raise invalid(f"may cover at most {_MOST_PLANNED} addresses", "dry_run")
         outcomes, at_once = list(reading.left_out.values()), replace(request, wait=0)
         for firing in (False, True):  # lifting first makes room
             group = [claim for claim in claims.items() if claim[1][-1].firing == firing]
@@ -98,6 +101,7 @@ class Alerts:
         service.keyring.charge_more(sender, sum(bool(each.status) for each in outcomes) - 1)  # dry runs too
         if not (stored or request.dry_run):
             service.keyring.refund(sender)
+            await self._repeats.give_way()
         elif request.wait:
             await service.dispatcher.settled(stored, request.wait)
             for deployment, outcome in stored.items():
@@ -115,6 +119,7 @@ class Alerts:
                 )
                 try:
                     if draft := await self._decide(outcome, active, alerts, kind, request.sender):
+                        self._repeats.make_way()
                         asked = replace(request, condition=unchanged(active))
                         [reply] = await self._service.change([draft], asked)
                         outcome.deployment, outcome.status = reply.deployment.id, reply.deployment.status

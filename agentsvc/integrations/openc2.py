@@ -88,11 +88,13 @@ class Consumer:
                     continue
                 notes = [f"it expires in {policy.ttl:,.0f} s"] if policy.ttl and not seconds else []
                 if not (active and outlasts(active, policy.ttl)):
+                    self._repeats.make_way()
                     request.condition = unchanged(active)
                     [reply] = await service.change([drafted], request)
                     notes += [*reply.notes, *(f"shadowed by {other}" for other in reply.shadowed_by)]
                     return _outcome(reply.deployment, request, notes) | _numbered(number)
             service.keyring.refund(sender)
+            await self._repeats.give_way()
             if policy.is_block:
                 notes += (
                     f"shadowed by {other}" for other in service.catalog.shadowing(policy, active.devices)

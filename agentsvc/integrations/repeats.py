@@ -12,6 +12,7 @@ from agentsvc.store.records import Condition, Event
 from agentsvc_policies.model import Policy
 
 _RENEW_SECONDS = 60
+_WAY_SECONDS = 0.015  # about as long as a block takes to store, or to push
 _QUIET_SECONDS = 60
 _MOST_REFUSALS = 100  # of one sender in that time
 
@@ -21,11 +22,22 @@ class Repeats:
         self._journal = service.journal
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._refused: dict[str, set[str]] = {}
-        self._forget_at = 0.0
+        self._forget_at = self._way_until = 0.0
+        service.dispatcher.watchers.append(lambda each: self.make_way() if each.is_new else None)
 
     def turn(self, policy: str) -> asyncio.Lock:
         """Messages about one policy take turns, so that each sees what the one before it stored."""
         return self._turns.setdefault(policy, asyncio.Lock())
+
+    def make_way(self) -> None:
+        """A change is on its way, and each of its steps would queue behind a storm's requests."""
+        self._way_until = time.monotonic() + _WAY_SECONDS
+
+    async def give_way(self) -> None:
+        """Hold back the reply to a repeat, and so its sender's next, while a change is on its way."""
+        for _ in range(2):
+            if (seconds := self._way_until - time.monotonic()) > 0:
+                await asyncio.sleep(seconds)
 
     def refused(self, sender: Sender, request: str, cause: str) -> None:
         """Few detectors read a reply, so a refusal goes in the log: once a minute, however often it comes."""

@@ -42,6 +42,7 @@ def play(client: Client, traffic: Traffic) -> tuple[list[tuple[float, str]], dic
             moments[name] = timeline[-1][0]
 
     expiries = client.events(kinds="expire", patience=5)
+    time.sleep(0.5)  # for the upload to reach its pace
     say(f"{CLIENT} uploads to {SERVER}, behind a {LINK_MBPS} Mbit/s link", "start")
     time.sleep(_QUIET_SECONDS)
     say(f"{ATTACKER} floods it at {FLOOD_MBPS} Mbit/s", "flood")
