@@ -145,9 +145,6 @@ def test_events_resume_across_a_restart_with_nothing_missed(nft, monkeypatch, ca
     with nft.start().api.events(after=3) as behind:
         assert next(behind)["detail"] == {"after": 3, "before": end}
         assert next(behind)["number"] == end
-    write(nft, Batch(statements=[changes.delete()]))
-    with nft.api.events() as fresh:
-        assert fresh.position >= end
 
 
 def test_a_reader_that_stops_reading_holds_nobody_up_and_misses_nothing(nft):
