@@ -33,6 +33,7 @@ PLATFORM = "linux_nftables"
 
 _LEAD_SECONDS = 0.05  # for the load to build up
 _STEP = 0.08
+_BUSY_PERCENT = 50  # a full core reads about 70, since a reading includes the start and end of its trial
 _LATENCY = (
     Figure("latency_ms", "Round trip", "ms", resolution=1, relative_resolution=0.1, chart="log"),
     Figure("cpu", "Firewall's CPU", "%", resolution=5),
@@ -70,7 +71,7 @@ class _Load:
     def step(self, link: int, mbps: float) -> Reading:
         reading = self.latency(link, mbps)
         if self._is_queueing(reading):
-            reading.limit = "firewall's CPU" if reading.values.get("cpu", 0) > 75 else "queueing"
+            reading.limit = "firewall's CPU" if reading.values.get("cpu", 0) > _BUSY_PERCENT else "queueing"
         return reading
 
     def throughput(self, link: int, mbps: float | None) -> Reading:
