@@ -1,6 +1,7 @@
 """SSH, with host keys always checked."""
 
 import asyncio
+import socket
 from contextlib import suppress
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -26,6 +27,7 @@ class SshStream:
     @classmethod
     async def open(cls, login: Login, command: str | None) -> "SshStream":
         connection = await _connect(login)
+        asyncio.get_running_loop().call_soon(_acknowledge_at_once, connection.get_extra_info("socket"))
         try:
             with explained(login):
                 async with asyncio.timeout(CONNECT_SECONDS):
@@ -72,6 +74,12 @@ async def upload(login: Login, data: bytes, path: str) -> Traffic:
     finally:
         connection.close()
         await connection.wait_closed()
+
+
+def _acknowledge_at_once(connection: socket.socket) -> None:
+    """Just after asking for a channel. sshd holds its answer until its last packet is acknowledged: 40 ms."""
+    with suppress(OSError, ValueError):  # the connection has closed
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 async def _connect(login: Login) -> asyncssh.SSHClientConnection:
