@@ -89,13 +89,14 @@ async def _connect(login: Login) -> asyncssh.SSHClientConnection:
     if login.password:
         options["password"] = options["passphrase"] = login.password.get_secret_value()
     with explained(login):
-        return await asyncssh.connect(
-            login.host or "",
-            login.login_port,
-            config=[],
-            known_hosts=asyncssh.import_known_hosts(known_hosts(login)),
-            compression_algs=["none"],
-            connect_timeout=CONNECT_SECONDS,
-            **algorithms(login),
-            **options,
-        )
+        # Not its `connect_timeout`, whose `wait_for` can swallow a cancellation on Python 3.11.
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await asyncssh.connect(
+                login.host or "",
+                login.login_port,
+                config=[],
+                known_hosts=asyncssh.import_known_hosts(known_hosts(login)),
+                compression_algs=["none"],
+                **algorithms(login),
+                **options,
+            )
