@@ -112,4 +112,5 @@ class CpuMonitor:
             await asyncio.sleep(source.interval)
             if not self._trouble:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._watched.wait(), IDLE_SECONDS)
+                    async with asyncio.timeout(IDLE_SECONDS):
+                        await self._watched.wait()
