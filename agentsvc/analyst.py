@@ -2,23 +2,20 @@
 
 import asyncio
 import json
-import os
-import pickle
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from agentsvc.worker import Worker
 from agentsvc_policies.composition import LOOPBACK
 from agentsvc_policies.errors import TooComplex
 from agentsvc_policies.model import Policy
 
 SECONDS, START_UP_SECONDS = 10.0, 30.0
 MAX_WEIGHT = 300_000
-_GRACE = 2.0  # to start the process, and to let it stop by itself
 
 T = TypeVar("T")
 
@@ -35,6 +32,10 @@ class Comparison(NamedTuple):
 class Analyst:
     def __init__(self) -> None:
         self._optimising, self._comparing = asyncio.Lock(), asyncio.Lock()  # one process at a time for each
+        self._comparer = Worker()
+
+    def close(self) -> None:
+        self._comparer.close()
 
     async def optimised(self, policy: Policy) -> Policy:
         if not policy.optimize or policy.optimized:
@@ -53,7 +54,7 @@ class Analyst:
             largest = max(sum(policy.weight for policy in held) for held in lists)
             if largest + max(case.policy.weight if case.policy else 0 for case in cases) > MAX_WEIGHT:
                 raise TooComplex(f"they have more than {MAX_WEIGHT:,} entries")
-            return _apart(partial(_compare, cases), seconds)
+            return self._comparer.run(partial(_compare, cases), seconds)
 
         try:
             return await _in_turn(self._comparing, work)
@@ -66,7 +67,12 @@ class Analyst:
 def optimised(policy: Policy, seconds: float) -> Policy:
     """Blocks its thread. If the optimiser cannot finish, the written rules do the same job."""
     try:
-        return _apart(partial(_optimise, policy), seconds) if policy.optimize and policy.rules else policy
+        with closing(Worker()) as worker:
+            return (
+                worker.run(partial(_optimise, policy), seconds)
+                if policy.optimize and policy.rules
+                else policy
+            )
     except TooComplex as error:
         return _as_written(policy, str(error))
 
@@ -82,38 +88,6 @@ async def _in_turn(lock: asyncio.Lock, work: Callable[[float], T]) -> T:
         return await asyncio.to_thread(work, SECONDS)
     finally:
         lock.release()
-
-
-def _apart(job: Callable[[float], T], seconds: float) -> T:
-    command = [sys.executable, "-P", "-c", f"import {__name__} as analyst; analyst.serve()"]
-    try:
-        done = subprocess.run(
-            command, input=pickle.dumps((job, seconds)), capture_output=True, timeout=seconds + _GRACE
-        )
-    except subprocess.TimeoutExpired:
-        raise TooComplex(f"it takes more than {seconds:g} s") from None
-    except OSError as error:
-        raise TooComplex(f"no process could be started for it: {error.strerror}") from None
-    if done.returncode:
-        cause = (
-            done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
-        )
-        raise TooComplex(f"its process ended with {cause}")
-    result: T | TooComplex = pickle.loads(done.stdout)
-    if isinstance(result, TooComplex):
-        raise result
-    return result
-
-
-def serve() -> None:
-    """The other process."""
-    os.nice(10)
-    job, seconds = pickle.load(sys.stdin.buffer)
-    try:
-        result = job(seconds)
-    except TooComplex as error:
-        result = error
-    pickle.dump(result, sys.stdout.buffer)
 
 
 def _optimise(policy: Policy, seconds: float) -> Policy:

@@ -91,7 +91,12 @@ async def add_verdicts(
     """Say in each device's result of a dry run which packets would change verdict."""
     pairs = zip(reviews, replies, strict=True)
     cases = [(review, result) for review, each in pairs for result in each.deployment.devices]
-    held = {name: devices[name].wanted.as_held() for name in {result.device for _, result in cases}}
+    held = {}
+    for name in {result.device for _, result in cases}:
+        wanted = devices[name].wanted
+        old = [wanted.taken[r.draft.name].policy for r in reviews if r.draft.name in wanted.taken]
+        changing = filter(None, (*old, *(review.draft.policy for review in reviews)))
+        held[name] = wanted.as_held([rule.match for policy in changing for rule in policy.rules])
 
     def comparisons() -> list[Comparison]:
         lists, found = {name: list(policies) for name, policies in held.items()}, []

@@ -103,6 +103,7 @@ class Service:
         await journal.open()
         async with AsyncExitStack() as stack:
             stack.push_async_callback(journal.close)
+            stack.callback(self.dispatcher.analyst.close)
             stack.push_async_callback(self._exchange_experience)
             stack.push_async_callback(self._tasks.close)
             resume = await journal.run(self._load)

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from agentsvc_policies import composition
 from agentsvc_policies.address_text import parse_addresses
 from agentsvc_policies.composition import EXEMPT, Connection
 from agentsvc_policies.errors import invalid
-from agentsvc_policies.model import Policy
+from agentsvc_policies.model import Match, Policy
 from agentsvc_policies.protection import ALWAYS_PROTECTED, carve
 
 NOTHING_LEFT = "nothing is left to block; a policy with `protect: false` may cover protected addresses"
@@ -112,12 +112,16 @@ class Wanted:
                     self.stage(driver, name, policy)
         self.stage(driver, EXEMPT, composition.exemptions(self._connections(facts)))
 
-    def as_held(self) -> Iterator[Policy]:
-        """The exemptions and the policies that the device has taken, carved. Safe to read in a thread."""
-        policies = [taken.policy for taken in self.taken.values()]
-        if self.facts:
-            policies.append(self._staged.get(EXEMPT) or composition.exemptions(self._connections(self.facts)))
-        return map(self.carved, policies)
+    def as_held(self, matches: Sequence[Match]) -> Iterator[Policy]:
+        """What it holds that those packets may meet, exemptions included. Safe to read in a thread."""
+        taken, facts = list(self.taken.values()), self.facts
+
+        def held() -> Iterator[Policy]:
+            yield from map(self.carved, composition.near((each.policy for each in taken), matches))
+            if facts:
+                yield composition.exemptions(self._connections(facts))
+
+        return held()
 
     def carved(self, policy: Policy) -> Policy:
         return carve(policy, self._protected)[0]

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from agentsvc import analyst
 from agentsvc.client import ApiError
+from agentsvc.worker import Worker
 from tests.wire import Packet
 
 A, B, SERVER = "192.0.2.7", "198.51.100.7", "203.0.113.10"
@@ -36,14 +36,14 @@ def test_a_dry_run_says_which_packets_change_among_all_the_policies(fleet):
 
 
 def test_an_analysis_that_cannot_finish_holds_nothing_up(fleet, monkeypatch):
-    entered, release, apart, replies = threading.Event(), threading.Event(), analyst._apart, []
+    entered, release, apart, replies = threading.Event(), threading.Event(), Worker.run, []
 
-    def held_back(job, seconds):
+    def held_back(worker, job, seconds):
         entered.set()
         release.wait(30)
-        return apart(job, 0.000001)
+        return apart(worker, job, 0.000001)
 
-    monkeypatch.setattr(analyst, "_apart", held_back)
+    monkeypatch.setattr(Worker, "run", held_back)
     policy = {"name": "slow", "rules": [{"action": "deny", "source": B}]}
     fleet.start()
     waiting = threading.Thread(target=lambda: replies.append(fleet.api.apply(policy, dry_run=True)))

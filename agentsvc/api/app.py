@@ -4,7 +4,9 @@ import json
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.staticfiles import StaticFiles
 from pydantic import TypeAdapter
 
 from agentsvc import console
@@ -41,10 +43,13 @@ class Api(FastAPI):
             title="agentsvc",
             summary=summary,
             version=version("agentsvc"),
+            docs_url=None,
             redoc_url=None,
             generate_unique_id_function=lambda route: route.name,
         )
         problems.install(self)
+        self.add_route("/docs", show_spec, include_in_schema=False)
+        self.mount("/docs", StaticFiles(packages=[("fastapi_offline", "static")]))
         self.add_middleware(gate.BodyGate)
         for module in (
             policies,
@@ -86,6 +91,17 @@ class Api(FastAPI):
             schemas |= schema.pop("$defs", {}) | {schema["title"]: schema}
         schemas["Reply"]["examples"] = [examples.REPLY]
         return spec
+
+
+async def show_spec(_: Request) -> Response:
+    """With its scripts from here: one from elsewhere could read the console's token."""
+    return get_swagger_ui_html(
+        openapi_url="openapi.json",
+        title="agentsvc",
+        swagger_js_url="docs/swagger-ui-bundle.js",
+        swagger_css_url="docs/swagger-ui.css",
+        swagger_favicon_url="docs/favicon.png",
+    )
 
 
 async def health() -> dict[str, str]:

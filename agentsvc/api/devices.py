@@ -95,8 +95,10 @@ async def trace_packet(call: Reader, name: str, document: PacketDocument) -> Tra
     if call.service.device(name).paused_until == math.inf:
         raise Conflict(f"{name} has been released, and holds no rules of agentsvc")
     wanted, packet = call.service.device(name).wanted, document.packet()
-    policies = wanted.as_held()
-    met = await compute(len(wanted.taken), lambda: composition.trace(policies, packet))
+    policies = wanted.as_held([composition.as_match(packet)])
+    met = await compute(
+        len(wanted.taken), lambda: composition.trace([composition.LOOPBACK, *policies], packet)
+    )
     steps = [await _step(call.service, policy, rule, packet) for policy, rule in met]
     limits = [step for step in steps if step.action == "limit"]
     return TraceReport(decided_by=steps[-1] if steps != limits else None, limited_by=limits)

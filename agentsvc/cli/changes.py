@@ -43,7 +43,9 @@ change_options = together(
 )
 claim_options = together(
     option("--tag", default="default", help="Keeps your reasons for blocking one address apart."),
-    option("--destination", is_flag=True, help="Traffic to the address, not from it."),
+    option(
+        "--destination/--source", default=None, help="Traffic to the address, or from it.  [default: source]"
+    ),
 )
 
 
@@ -137,10 +139,11 @@ def block(
     file, column = options.pop("file"), options.pop("column")
     if bool(file) == bool(addresses):
         raise click.UsageError("give either addresses or --file")
-    claim = {key: options.pop(key) for key in ("tag", "destination", "ttl")}
+    destination = options.pop("destination")
+    claim = {key: options.pop(key) for key in ("tag", "ttl")} | {"destination": bool(destination)}
     claim["targets"] = options.pop("targets") or None
     if file:
-        side = "destination" if claim["destination"] else None
+        side = None if destination is None else "destination" if destination else "source"
         policy = read_as_policy(file, format="blocklist", targets=claim["targets"], side=side, column=column)
         policy["name"] = f"list-{claim['tag']}-{policy['name']}"[:200]
         policy |= {"ttl": claim["ttl"]} if claim["ttl"] else {}
@@ -165,6 +168,7 @@ def unblock(
     Example:
       agentsvc unblock 198.51.100.7
     """
+    options["destination"] = bool(options["destination"])
     body = connect(url, token, folder).unblock(addresses, **options)
     tag, remaining = options["tag"], body["remaining"]
     after = [f"{address}: you have no block of it with the tag {tag}" for address in body["not_claimed"]]

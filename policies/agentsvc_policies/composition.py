@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agentsvc_policies import tcp_flags
 from agentsvc_policies.address_text import parse_addresses
-from agentsvc_policies.addresses import FAMILIES, Family
+from agentsvc_policies.addresses import FAMILIES, Family, Masked
 from agentsvc_policies.errors import invalid
 from agentsvc_policies.interfaces import Interfaces
 from agentsvc_policies.model import Direction, Match, Path, Policy, Rule, State
@@ -127,6 +127,22 @@ def trace(policies: Iterable[Policy], packet: Packet) -> list[Met]:
                     if rule.action != "limit":
                         return met
     return met
+
+
+def near(policies: Iterable[Policy], matches: Sequence[Match]) -> Iterable[Policy]:
+    """Quickly leaves out most policies that none of those packets can meet, by their sources."""
+    parts = [match.source for match in matches]
+    if not parts or any(part is None or isinstance(part, Masked) for part in parts):
+        return policies
+    low, high = min(part[0] for part in parts if part), max(part[-1] for part in parts if part)
+    found = []
+    for policy in policies:
+        for rule in policy.rules:
+            part = rule.match.source
+            if not part or type(part) is Masked or (part[0] < high and low < part[-1]):
+                found.append(policy)
+                break
+    return found
 
 
 def _directions_meet(a: Direction, b: Direction) -> bool:

@@ -121,10 +121,10 @@ async def has_archive(cli: Cli) -> bool:
 
 
 async def software(cli: Cli) -> str:
-    found = re.search(
-        r"(IOS[ -]XE|IOS)\b.*?Version ([^\s,]+)", await cli.show("show version | include Version")
-    )
-    return f"{found[1]} {found[2]}" if found else "an unknown IOS"
+    text = await cli.show("show version | include Version|Emulated")
+    found = re.search(r"(IOS[ -]XE|IOS)\b.*?Version ([^\s,]+)", text)
+    name = f"{found[1]} {found[2]}" if found else "an unknown IOS"
+    return f"{name} (emulated)" if "Emulated by agentsvc" in text else name
 
 
 def _show(each: ListId) -> str:

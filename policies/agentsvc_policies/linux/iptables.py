@@ -68,7 +68,7 @@ class Iptables(Dialect):
         for choices in product(*fields):
             text = " ".join(text for text, _ in choices if text)
             sets = tuple(spec for _, specs in choices for spec in specs)
-            yield Line(text, sets, iptables_paths.HELPER if match.paths else None)
+            yield Line(text, sets, (iptables_paths.HELPER,) if match.paths else ())
 
     def reassembly(self) -> Line:
         return Line("-m conntrack --ctstate UNTRACKED")
@@ -213,7 +213,7 @@ class Iptables(Dialect):
     def _commands(self, step: Step, listing: Listing) -> Iterator[tuple[str, str]]:
         match step:
             case steps.WriteFrame(helpers):
-                yield from self._frame(frozenset(" ".join(helpers).split()), listing)
+                yield from self._frame(helpers, listing)
             case steps.InsertRule(rule, _, None):
                 yield "mangle", f"-A {self._rules} {_commented(rule)}"
             case steps.InsertRule(rule, position, _):

@@ -197,8 +197,8 @@ class Segment:
     def _render(self, clause: Clause) -> Iterator[Line]:
         is_entry = clause.lookup is None and self._label != EXEMPT
         for line in self._dialect.lines(clause):
-            helper = " ".join(filter(None, (clause.verdict.helper, line.helper))) or None
-            yield Line(line.text, line.sets, helper, clause.verdict.action, self._label, is_entry)
+            helpers = tuple(filter(None, (clause.verdict.helper, *line.helpers)))
+            yield Line(line.text, line.sets, helpers, clause.verdict.action, self._label, is_entry)
 
     def _around(self, index: int) -> tuple[_Run | None, _Run | None]:
         pieces = self._pieces

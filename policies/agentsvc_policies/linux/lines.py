@@ -64,7 +64,7 @@ class Line(NamedTuple):
 
     text: str
     sets: tuple[SetSpec, ...] = ()
-    helper: str | None = None  # the helpers that the frame must have for it, with spaces between
+    helpers: tuple[str, ...] = ()  # that the frame must have for it
     action: Action | None = None
     label: str = ""  # whose it is
     is_entry: bool = False  # it counts as an entry itself, not through a set

@@ -127,7 +127,9 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
             break
         sets |= {stem: _change(dialect, held, specs[stem], None) for stem in moved}
 
-    helpers = frozenset(filter(None, (line.helper for line in lines))) | (listing.chains.keys() & HELPERS)
+    helpers = frozenset(helper for line in lines for helper in line.helpers) | (
+        listing.chains.keys() & HELPERS
+    )
     frame = digest(str(dialect.batches([WriteFrame(helpers)], Listing())))
     writes_frame = not (sealed and listing.seal.startswith(f"{frame} "))
     prepare: list[Step] = [WriteFrame(helpers)] if writes_frame else []
