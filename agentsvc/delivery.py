@@ -97,8 +97,8 @@ class Delivery:
                 )
                 is_drift = not expected and link.driver.work(plan).kind != "cleanup"
                 link.drift = (link.drift or found) if is_drift else None
-                has_grown = expected and plan.entries > max(link.entries or 0, self.vetoes.capacity or 0)
-                room: Room = "all" if has_grown else "unlimited"  # as when the inventory adds it to a group
+                has_grown = plan.entries > max(link.entries or 0, self.vetoes.capacity or 0)
+                room: Room = "all" if has_grown else "unlimited"  # what it has held, it may hold again
                 plan = await link.sync(Figures(), link.entries or 0, room)
             link.entries, link.depth, self.error = plan.entries, link.driver.work(plan).depth, None
         except Refused as error:

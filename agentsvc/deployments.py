@@ -95,7 +95,7 @@ class Deployment:
             self.status,
             devices,
             self.reason,
-            progress=json.dumps([sorted(self.awaited), self.outcome]) if self.origin else None,
+            progress=json.dumps([sorted(self.awaited), self.outcome]),
         )
 
     def event(self) -> Event:
@@ -174,6 +174,13 @@ class Job:
     def is_urgent(self) -> bool:
         """A short block, which may overtake longer work."""
         return bool(self.policy and self.policy.is_block and self.deployment.size <= SHORT)
+
+    @property
+    def is_on_trial(self) -> bool:
+        """It has been pushed, and the guard has yet to judge it."""
+        probes = self.result.probes
+        is_due = bool(probes and probes.before and not probes.after) and self.deployment.probe is Probe.AROUND
+        return is_due and self.result.status == "enforced" and not self.deployment.reason
 
     def renew(self) -> None:
         """Forget how far another reconciler got with it."""

@@ -20,6 +20,7 @@ from agentsvc.reports import DeploymentReport, DeviceResult, Reply
 from agentsvc.review import RELOADED, Devices, Review, add_verdicts, reply
 from agentsvc.store.news import NewVersion
 from agentsvc.store.records import Batch, Change, Condition, DeploymentRow, Key, Repeated, Terms, Version
+from agentsvc.strays import Strays
 from agentsvc.tasks import Tasks
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_policies.errors import invalid, quoted
@@ -46,7 +47,7 @@ class Dispatcher:
         self._journal, self._peers, self._tasks = around.journal, around.peers, tasks
         self._catalog, self.inventory, self._devices = catalog, inventory, devices
         self._reloading = asyncio.Lock()
-        self.analyst = Analyst()
+        self.analyst, self.strays = Analyst(), Strays(devices, self._peers, catalog)
         self.errands = Errands(devices, self._peers, self.analyst)
         self.live: WeakValueDictionary[str, Deployment] = WeakValueDictionary()
         self.watchers: list[Callable[[Deployment], None]] = []  # told whenever a deployment changes
@@ -90,10 +91,11 @@ class Dispatcher:
 
         def agree() -> None:
             check()
+            unknown = sorted(self._peers.devices - self._devices.keys())  # their drivers will know better
             for review, each in zip(reviews, terms, strict=True):
                 if review.inventory is not self.inventory:
                     raise Outdated(RELOADED)
-                each.dropping = review.dropping(self._devices)
+                each.dropping = review.dropping(self._devices) + unknown
                 each.accepted = time.perf_counter() - request.received_at
 
         def follow(made: list[Version | None]) -> list[Deployment | None]:
@@ -129,6 +131,8 @@ class Dispatcher:
             for result in deployment.merge(row, self._drives):
                 if device := self._devices.get(result.device):
                     device.see(deployment, result, result.device in deployment.awaited)
+                else:
+                    self.strays.add(result.device, deployment)
             deployment.updated(is_news=False)
 
     async def previews(self, batch: Batch, reviews: Sequence[Review]) -> list[Reply]:
@@ -201,7 +205,8 @@ class Dispatcher:
         )
         # Where inventories differ, a device holds the policy if either says so.
         holding, jobs = {*terms.holding, *review.results}, []
-        for key in dict.fromkeys([*terms.holding, *review.results, *terms.dropping]):
+        dropping = *terms.dropping, *(previous.devices if previous else ())
+        for key in dict.fromkeys([*terms.holding, *review.results, *dropping]):
             result = review.results.get(key) or DeviceResult(device=key)
             job = Job(deployment, result, policy if key in holding else None, deployment.probe, seconds)
             job.reviewed, job.is_checked = key not in terms.unreviewed, bool(request)
@@ -216,9 +221,10 @@ class Dispatcher:
     def submit(self, job: Job) -> None:
         if device := self._devices.get(name := job.result.device):
             device.submit(job)
-        elif self._peers.have(name):  # this instance has yet to reload its inventory
+        elif name in self._peers.devices:  # this instance has yet to reload its inventory
             job.deployment.results[name] = job.result
             job.deployment.awaited.add(name)
+            self.strays.add(name, job.deployment)
 
     async def _optimise(self, version: Version, policy: Policy, jobs: Sequence[Job]) -> None:
         """Another instance's policy, which must not hold up the blocks that follow it in the log."""

@@ -14,7 +14,7 @@ from agentsvc import drafts
 from agentsvc.analyst import Analyst
 from agentsvc.drafts import AddressList, Draft
 from agentsvc.errors import Conflict
-from agentsvc.managed import UNDRIVEN, DeviceState, ManagedDevice
+from agentsvc.managed import STATE, UNDRIVEN, DeviceState, ManagedDevice
 from agentsvc.peers import Peers
 from agentsvc.reconciler import Reconciler, describe_as_planned
 from agentsvc.reports import DeviceResult, ProbeReading
@@ -23,7 +23,7 @@ from agentsvc_drivers.errors import Unreachable
 
 Verb = Literal["hits", "probe", "idle", "release"]
 _HANDOVER_SECONDS = 2.0
-_STATE, _HITS = TypeAdapter(DeviceState), TypeAdapter(list[RuleHits])
+_HITS = TypeAdapter(list[RuleHits])
 
 
 class Share(NamedTuple):
@@ -106,7 +106,7 @@ class Errands:
         if not (instance := await self._elsewhere(device)):
             return await self._do(device.name, verb)
         answer, state = await self.ask(instance, {"verb": verb, "device": device.name})
-        device.hear(_STATE.validate_python(state))
+        device.hear(STATE.validate_python(state))
         return answer
 
     async def _do(self, name: str, verb: Verb) -> Any:

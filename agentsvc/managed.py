@@ -5,10 +5,11 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter
+
 from agentsvc.deployments import Deployment, Job
 from agentsvc.experience import Experience
 from agentsvc.peers import Peers
-from agentsvc.probing import NOT_YET
 from agentsvc.reconciler import Reconciler
 from agentsvc.reports import DeviceReport, DeviceResult
 from agentsvc.store.journal import Journal
@@ -38,6 +39,9 @@ class DeviceState(NamedTuple):
 
     report: DeviceReport
     facts: Facts | None
+
+
+STATE = TypeAdapter(DeviceState)
 
 
 class ManagedDevice:
@@ -89,6 +93,8 @@ class ManagedDevice:
             if job.result.status in ("pending", "failed"):
                 job.renew()
                 self.submit(job)
+            elif job.is_on_trial and device.probes:
+                reconciler.probing.resume(job)
             else:  # only its probes were to come
                 job.announce(last=True)
         self._task = asyncio.create_task(self._run(reconciler, self.stopped))
@@ -98,7 +104,10 @@ class ManagedDevice:
         if self.reconciler and self._task:
             self._task.cancel()
             self.stopped = asyncio.gather(self._task, return_exceptions=True)
-            self._open, self.reconciler, self._told = self.reconciler.backlog.everything(), None, None
+            self._open = self.reconciler.backlog.everything()
+            for job in reversed(self.reconciler.probing.on_trial):
+                self._open.setdefault(job.name, []).insert(0, job)
+            self.reconciler = self._told = None
             self.wanted = self.wanted.renewed()  # a thread may still be staging in the old one
 
     def see(self, deployment: Deployment, result: DeviceResult, is_awaited: bool) -> None:
@@ -115,12 +124,7 @@ class ManagedDevice:
         if result.status in ("enforced", "failed"):
             del jobs[: jobs.index(job)]
         is_offered_again = result.status == "failed" and job is jobs[-1]
-        is_on_trial = (
-            deployment.guarded
-            and result.status == "enforced"
-            and result.not_measured.get("probes.after") == NOT_YET
-        )
-        if not (is_awaited or is_offered_again or is_on_trial or result.status == "pending"):
+        if not (is_awaited or is_offered_again or job.is_on_trial or result.status == "pending"):
             jobs.remove(job)
             if not jobs:
                 del self._open[job.name]
@@ -149,19 +153,17 @@ class ManagedDevice:
         for name in held.keys() ^ self.wanted.taken.keys():
             if name not in held:
                 del self.wanted.taken[name]
-            elif name not in self._open:
+            elif name not in self._open or self._open[name][-1].result.status == "enforced":
                 self.wanted.taken[name] = held[name]
         for name, jobs in self._open.items():
             jobs[-1].policy, jobs[-1].is_checked = held[name].policy if name in held else None, False
         if was_driving:
             self.drive(is_changed=True)
 
-    def retire(self) -> None:
-        """It has left the inventory, so nothing waits for it."""
+    def retire(self) -> list[Job]:
+        """It has left the inventory. Gives the jobs that had not ended."""
         self.stand_by()
-        for job in self._jobs() if not self._around.peers.have(self.name) else ():
-            del job.deployment.results[self.name]
-            job.announce(last=True)
+        return self._jobs()
 
     def replace(self, job: Job, optimised: Policy) -> None:
         if (taken := self.wanted.taken.get(job.name)) and taken.policy is job.policy:

@@ -34,6 +34,7 @@ class InstanceReport(Report):
 class Peers:
     id: str = ""  # of this process
     live: dict[str, Profile] = field(default_factory=dict)  # by id
+    devices: frozenset[str] = frozenset()  # in the inventories of the others
     lease_ends: float = math.inf  # on the monotonic clock
 
     @property
@@ -47,6 +48,3 @@ class Peers:
     def is_in_charge(self, origin: str) -> bool:
         """A deployment is seen through by the instance that stored it, or else by the senior one."""
         return origin == self.id or (origin not in self.live and self.is_senior)
-
-    def have(self, device: str) -> bool:
-        return any(device in profile.addresses for id, profile in self.live.items() if id != self.id)

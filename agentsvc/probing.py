@@ -1,6 +1,7 @@
 """When one device is probed, and which deployments get the readings."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -17,11 +18,12 @@ from agentsvc_drivers.probes import Prober, probe_ends
 from agentsvc_policies.address_text import parse_addresses
 
 NOT_ASKED = "probes were not asked for"
-NOT_YET = "not taken yet"
 _QUIET_SECONDS = 0.5  # a burst is over when no change has come for this long
 _LONGEST_BURST_SECONDS = 30
 _READINGS_TO_TRIP = 3
 _ROLLBACK_SECONDS = 10  # how long the next probed change waits for a rollback to land
+
+log = logging.getLogger(__name__)
 
 
 class Probing:
@@ -43,6 +45,7 @@ class Probing:
         )
         self._guard = device.probes and device.probes.guard
         self._line: deque[Job] = deque()  # probed changes go one at a time
+        self._current: Job | None = None
         self._burst: list[Job] = []
         self._between: list[Job] | None = None  # those pushed since the probed change's first reading
         self._bars: dict[str, ProbeReading] = {}  # by policy: the reading before it tripped the guard
@@ -55,7 +58,18 @@ class Probing:
     @property
     def is_idle(self) -> bool:
         """No guard has a change to judge."""
-        return not self._line and self._between is None
+        return not (self._line or self._current)
+
+    @property
+    def on_trial(self) -> list[Job]:
+        return [job for job in (self._current, *self._line) if job and job.is_on_trial]
+
+    def resume(self, job: Job) -> None:
+        """Judge a change that another reconciler has pushed, by the reading that it took before."""
+        job.probe, job.changed = Probe.AROUND, bool(job.result.added or job.result.removed)
+        job.ended.set()
+        self._line.append(job)
+        self._work.set()
 
     def admit(self, job: Job) -> None:
         result = job.result
@@ -64,7 +78,7 @@ class Probing:
             result.not_measured["probes"], job.probe = asked, Probe.NONE
             return
         result.probes = ProbePair()
-        result.not_measured["probes.after"] = NOT_YET
+        result.not_measured["probes.after"] = "not taken yet"
         if job.probe is Probe.AROUND:
             job.held_back = True
             self._line.append(job)
@@ -108,15 +122,21 @@ class Probing:
                 await self._work.wait()
 
     async def _next_in_line(self) -> None:
-        job = self._line.popleft()
+        job = self._current = self._line.popleft()
         try:
-            if not job.ended.is_set() or (job.name in self._bars and job.result.status == "enforced"):
+            is_barred = job.name in self._bars and job.result.status == "enforced"
+            if not job.ended.is_set() or job.is_on_trial or is_barred:
                 await self._around(job)
-        finally:  # whatever became of the probes
-            self._let_go(job)
-            self._pushed.clear()
-            job.probe, self._between = Probe.NONE, None
-            job.announce(last=job.ended.is_set())
+        except Exception:
+            log.exception("internal error in a probe", extra={"device": self._name})
+            job.result.probes, job.result.not_measured["probes"] = (
+                None,
+                "internal error; see the service's log",
+            )
+        self._let_go(job)  # not when it is cancelled: the next reconciler goes on with it
+        self._pushed.clear()
+        job.probe, self._between, self._current = Probe.NONE, None, None
+        job.announce(last=job.ended.is_set())
         if self._name in job.deployment.tripped and all(later.name != job.name for later in self._line):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._pushed.wait(), _ROLLBACK_SECONDS)
@@ -125,16 +145,20 @@ class Probing:
         result, between = job.result, list[Job]()
         self._between = between
         bar = self._bars.get(job.name)  # this version came before the one that tripped could be rolled back
-        before = bar or guard.most_lenient([await self.measure() for _ in range(2 if self._guard else 1)])
+        before = (
+            (result.probes.before if result.probes and job.is_on_trial else None)
+            or bar
+            or guard.most_lenient([await self.measure() for _ in range(2 if self._guard else 1)])
+        )
+        result.probes = pair = ProbePair(before=before)
         self._let_go(job)
         await job.ended.wait()
-        result.probes = pair = ProbePair(before=before)
-        result.not_measured["probes.after"] = "the change was not enforced"
         if result.status != "enforced":
+            result.not_measured["probes.after"] = "the change was not enforced"
             return
         pair.after, breach = await self._judge(before if job.changed or bar else None)
         self._bars.pop(job.name, None)
-        del result.not_measured["probes.after"]
+        result.not_measured.pop("probes.after", None)
         others = [other for other in between if other is not job]
         if breach:
             to_blame = job.deployment.guarded and not await self._may_have_cut_probes(others)

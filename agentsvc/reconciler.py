@@ -288,8 +288,7 @@ class Reconciler:
                 await link.survey(link.in_doubt or (link.entries or 0) <= self._platform.most_entries_checked)
             await self._delivery.repair(expected=self._should_differ)
             if self._check_at:
-                self._check_at = time.monotonic() + self._platform.check_seconds
-                self._should_differ &= bool(self._delivery.error)
+                self._should_differ, self._check_at = False, time.monotonic() + self._platform.check_seconds
         if self._delivery.error != trouble:
             self._tell(self._delivery.error)
 

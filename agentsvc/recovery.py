@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -11,17 +11,15 @@ from agentsvc.catalog import Active, Catalog
 from agentsvc.deployments import Deployment, Job, stored_report
 from agentsvc.dispatch import Dispatcher
 from agentsvc.drafts import stored_draft
-from agentsvc.errors import Conflict
 from agentsvc.managed import ManagedDevice
 from agentsvc.probing import NOT_ASKED
 from agentsvc.reports import DeviceResult
+from agentsvc.review import check_suits
 from agentsvc.store.database import Database
 from agentsvc.store.records import Batch, DeploymentRow, Terms, Version
 from agentsvc.store.tables import deployments
 from agentsvc.wanted import Taken
 from agentsvc_drivers.inventory import Inventory
-from agentsvc_drivers.platforms import PLATFORMS
-from agentsvc_policies.errors import InputError
 from agentsvc_policies.model import Policy
 
 
@@ -100,28 +98,6 @@ def _holders(database: Database, version: Version) -> list[str]:
     return [result.device for result in stored_report(database.deployments(id=version.deployment)[0]).devices]
 
 
-def check_suits(
-    policy: Policy, inventory: Inventory, holders: Callable[[], Collection[str]], changed: Collection[str]
-) -> None:
-    """The inventory may have changed. To go on without a policy that it no longer suits would open a hole."""
-    targets = inventory.select(policy.targets)
-    for name in filter(changed.__contains__, targets):
-        device = inventory.devices[name]
-        try:
-            PLATFORMS[device.platform].check_policy(policy, device)
-        except InputError as error:
-            raise Conflict(
-                f"the stored policy {policy.name} does not suit the device {name}: {error}"
-            ) from None
-    if unknown := [target for target in policy.targets or () if not inventory.select([target])]:
-        for name in holders():
-            if name in inventory.devices and name not in targets:
-                raise Conflict(
-                    f"{name} would lose the stored policy {policy.name}, whose target"
-                    f" {unknown[0]} is not in the inventory; put that back, and change the policy first"
-                )
-
-
 def _take_up(
     stored: _Stored, deployment: Deployment, terms: Terms, devices: Mapping[str, ManagedDevice]
 ) -> None:
@@ -135,6 +111,8 @@ def _take_up(
         share, taken = policy if name in targets else None, earlier.get(name) if name in concerned else None
         if name in recorded and recorded[name].status == "enforced":
             deployment.results[name] = recorded[name]
+            if (job := Job(deployment, recorded[name], share, deployment.probe)).is_on_trial:
+                device.submit(job)
             taken = Taken(share, version.expires_at) if share else None
         elif name in concerned:
             device.submit(Job(deployment, DeviceResult(device=name), share, deployment.probe, reviewed=False))

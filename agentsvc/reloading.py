@@ -1,6 +1,7 @@
 """Taking up a changed inventory while the service runs."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
@@ -10,12 +11,14 @@ from agentsvc.dispatch import Dispatcher
 from agentsvc.errors import Conflict
 from agentsvc.managed import ManagedDevice, Surroundings
 from agentsvc.pauses import Pauses
-from agentsvc.recovery import check_suits
 from agentsvc.reports import Report
+from agentsvc.review import check_suits
 from agentsvc.store.database import Database
 from agentsvc.store.records import Batch, Event
 from agentsvc.wanted import Taken
 from agentsvc_drivers.inventory import Inventory, read_inventory
+from agentsvc_drivers.platforms import PLATFORMS
+from agentsvc_policies import extent
 from agentsvc_policies.errors import InputError, Problem
 
 
@@ -53,7 +56,7 @@ class Reloader:
                 removed=[name for name in old.devices if name not in new.devices],
             )
             active = list(self._catalog.active.values())
-            await asyncio.to_thread(_check, active, new, {*made.added, *made.changed})
+            await asyncio.to_thread(_check, active, old, new, {*made.added, *made.changed})
             written_to = await journal.run(Database.managed_devices)
             pauses = await journal.run(Pauses.read)
             events = [Event("inventory", actor, detail=made.model_dump())] if actor else []
@@ -80,7 +83,8 @@ class Reloader:
             for target in held.keys() & targets:
                 held[target][name] = Taken(active.policy, active.version.expires_at)
         for name in made.removed:
-            devices.pop(name).retire()
+            for job in devices.pop(name).retire():
+                self._dispatcher.strays.add(name, job.deployment)
         for name in made.added:
             device = devices[name] = ManagedDevice(name, new, self._around)
             device.wanted.taken, device.vetoes.is_ours = held[name], name in written_to
@@ -93,6 +97,7 @@ class Reloader:
             elif made.added or made.changed or made.removed:  # its exemptions name the other devices
                 device.wanted.inventory = new
                 device.refresh()
+        self._dispatcher.strays.settle()
 
 
 def check_shareable(inventory: Inventory, is_shared: bool) -> None:
@@ -103,6 +108,24 @@ def check_shareable(inventory: Inventory, is_shared: bool) -> None:
             )
 
 
-def _check(policies: Iterable[Active], inventory: Inventory, changed: set[str]) -> None:
+def _check(policies: Iterable[Active], old: Inventory, new: Inventory, changed: set[str]) -> None:
+    capacities = {name: _capacity(new, name) or 0 for name in changed}
+    entries, strained = (
+        Counter[str](),
+        {n for n in changed if n in old.devices and _capacity(old, n) != capacities[n]},
+    )
     for active in policies:
-        check_suits(active.policy, inventory, partial(tuple, active.devices), changed)
+        check_suits(active.policy, new, partial(tuple, active.devices), changed)
+        if limited := [name for name in new.select(active.policy.targets) if capacities.get(name)]:
+            entries.update(dict.fromkeys(limited, extent.measure(active.policy).entries))
+            strained.update(name for name in limited if name not in active.devices)
+    for name in sorted(strained):
+        if entries[name] > capacities[name]:
+            raise Conflict(
+                f"the policies of {name} would come to about {entries[name]:,} entries,"
+                f" and its capacity is {capacities[name]:,}"
+            )
+
+
+def _capacity(inventory: Inventory, name: str) -> int | None:
+    return PLATFORMS[inventory.devices[name].platform].capacity(inventory.devices[name])

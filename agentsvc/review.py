@@ -1,6 +1,6 @@
 """What the devices make of a draft, before anything is stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -8,12 +8,14 @@ from typing import Any
 from agentsvc.analyst import Analyst, Comparison
 from agentsvc.drafts import Draft
 from agentsvc.errands import Errands, Share
-from agentsvc.errors import Outdated
+from agentsvc.errors import Conflict, Outdated
 from agentsvc.managed import ManagedDevice
 from agentsvc.reports import DeploymentReport, DeviceResult, Reply, Verdicts
 from agentsvc.wanted import NOTHING_LEFT
 from agentsvc_drivers.inventory import Inventory
+from agentsvc_drivers.platforms import PLATFORMS
 from agentsvc_policies.errors import InputError, invalid
+from agentsvc_policies.model import Policy
 
 RELOADED = "the inventory was reloaded meanwhile"
 Devices = Mapping[str, ManagedDevice]
@@ -83,6 +85,28 @@ class Review:
             devices=await errands.preview(self.draft, shares),
         )
         return reply(report, expires_at, **self.remarks)
+
+
+def check_suits(
+    policy: Policy, inventory: Inventory, holders: Callable[[], Collection[str]], changed: Collection[str]
+) -> None:
+    """The inventory may have changed. To go on without a policy that it no longer suits would open a hole."""
+    targets = inventory.select(policy.targets)
+    for name in filter(changed.__contains__, targets):
+        device = inventory.devices[name]
+        try:
+            PLATFORMS[device.platform].check_policy(policy, device)
+        except InputError as error:
+            raise Conflict(
+                f"the stored policy {policy.name} does not suit the device {name}: {error}"
+            ) from None
+    if unknown := [target for target in policy.targets or () if not inventory.select([target])]:
+        for name in holders():
+            if name in inventory.devices and name not in targets:
+                raise Conflict(
+                    f"{name} would lose the stored policy {policy.name}, whose target"
+                    f" {unknown[0]} is not in the inventory; put that back, and change the policy first"
+                )
 
 
 async def add_verdicts(

@@ -20,6 +20,7 @@ from agentsvc.confirmations import Confirmations
 from agentsvc.dispatch import Dispatcher, Request
 from agentsvc.drafts import Draft, draft, stored_draft
 from agentsvc.errors import Forbidden, NotFound, Outdated, ServiceError, StoreError
+from agentsvc.expiry import expire, keep_expiring
 from agentsvc.fleet.fleet import Fleet
 from agentsvc.fleet.following import Following
 from agentsvc.fleet.leases import session_name
@@ -38,7 +39,7 @@ from agentsvc.store.database import Database
 from agentsvc.store.engines import Location
 from agentsvc.store.journal import Journal
 from agentsvc.store.news import Position
-from agentsvc.store.records import SELF, Batch, Repeated
+from agentsvc.store.records import Batch, Repeated
 from agentsvc.tasks import Tasks
 from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.inventory import Inventory
@@ -82,16 +83,14 @@ class Service:
         self.pauses = Pauses(journal, self.devices, self.errands)
         self.reloader = Reloader(settings.inventory_path, self.devices, around, self.catalog, dispatcher)
         self.confirmations = Confirmations(journal, dispatcher, self._tasks)
-        rollbacks = Rollbacks(journal, peers, dispatcher, self.networks, self._tasks)
-        dispatcher.watchers += rollbacks.follow, self.confirmations.follow, self.monitor.follow
+        self._rollbacks = Rollbacks(journal, peers, dispatcher, self.networks, self._tasks)
+        dispatcher.watchers += self._rollbacks.follow, self.confirmations.follow, self.monitor.follow
         self.fleet: Fleet | None = None
         if not isinstance(database, Path):
             following = Following(
                 dispatcher, self.networks, self.pauses, self.keyring, self.confirmations, self.reload_soon
             )
-            self.fleet = Fleet(
-                database, settings.instance, self.devices, around, following, rollbacks.inherit
-            )
+            self.fleet = Fleet(database, settings.instance, self.devices, around, following, self._inherit)
 
     @property
     def inventory(self) -> Inventory:
@@ -109,7 +108,11 @@ class Service:
             resume = await journal.run(self._load)
             await self._exchange_experience()
             await stack.enter_async_context(self.fleet.running(resume) if self.fleet else self._alone(resume))
-            for work in (self._expire_forever(), self.keyring.run(), self._keep_exchanging()):
+            for work in (
+                keep_expiring(self.catalog, self.dispatcher),
+                self.keyring.run(),
+                self._keep_exchanging(),
+            ):
                 self._tasks.spawn(work)
             self._tasks.spawn(self._settings.retention.run(journal, self.peers))
             yield
@@ -140,11 +143,17 @@ class Service:
             self.pauses.take(pauses)
             self.keyring.take(known)
             recovered.resume(self.catalog, self.devices, self.dispatcher)
+            self._inherit()
             with suppress(StoreError):
                 await self.journal.commit(recovered.closing())
-            await self._expire()
+            await expire(self.catalog, self.dispatcher)
 
         return resume
+
+    def _inherit(self) -> None:
+        """Whatever an instance that has gone, or has reloaded its inventory, has left undone."""
+        self._rollbacks.inherit()
+        self.dispatcher.strays.settle()
 
     def reload_soon(self, actor: str | None = None) -> None:
         """For a signal, or another instance's reload, neither of which can be given an answer."""
@@ -285,26 +294,6 @@ class Service:
             ]
         )
         return [deployment.version.policy for deployment in made if deployment]
-
-    async def _expire(self) -> bool:
-        """Whether it could be stored. If not, the policies stay in force and are due again."""
-        due = [(version, Draft(version.policy)) for version in self.catalog.expired()]
-        try:
-            if due:
-                await self.dispatcher.store_own(
-                    [(each.change("expire", SELF, v.owner, only_after=v.number), each) for v, each in due]
-                )
-        except StoreError:
-            for version, _ in due:
-                self.catalog.watch_expiry(version)
-            return False
-        return True
-
-    async def _expire_forever(self) -> None:
-        while True:
-            await self.catalog.next_expiry()
-            if not await self._expire():
-                await asyncio.sleep(1)
 
 
 def _weight(drafts: Sequence[Draft]) -> int:

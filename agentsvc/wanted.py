@@ -31,7 +31,7 @@ class Others(NamedTuple):
     """What must stay open for every instance that shares the store."""
 
     clients: frozenset[str] = frozenset()
-    database: tuple[str, int] | None = None
+    databases: frozenset[tuple[str, int]] = frozenset()
 
 
 class Wanted:
@@ -145,8 +145,9 @@ class Wanted:
         for device in self.inventory.devices.values():
             if device.host and is_address(device.host):
                 servers[device.login_port].add(device.host)
-        if (database := self.others.database) and not ip_address(database[0]).is_loopback:
-            servers[database[1]].add(database[0])
+        for address, port in self.others.databases:
+            if not ip_address(address).is_loopback:
+                servers[port].add(address)
         clients = sorted(
             {*(facts.connection.clients if facts.connection else facts.addresses), *self.others.clients}
         )

@@ -1,5 +1,6 @@
 """Instances that share PostgreSQL. With --full, each fault is inflicted ten times, and timed."""
 
+import asyncio
 import random
 import threading
 import time
@@ -13,6 +14,7 @@ import pytest
 
 from agentsvc.client import ApiError, Client
 from agentsvc.errors import ServiceError
+from agentsvc.probing import Probing
 from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.errors import Unreachable
 from agentsvc_drivers.inventory import read_inventory
@@ -167,6 +169,38 @@ def test_what_one_instance_acknowledges_the_next_request_to_another_meets(nft):
     assert refusal(other.get, "/policies/%00/versions").startswith("404")
 
 
+def test_a_change_that_was_pushed_and_not_yet_judged_is_judged_by_the_next_driver(nft, monkeypatch):
+    test_changes.guarded(nft)
+    stalled, judge = nft.service.device(nft.name).reconciler.probing, Probing._judge
+
+    async def never(self, before):
+        return await (asyncio.Future() if self is stalled else judge(self, before))
+
+    monkeypatch.setattr(Probing, "_judge", never)
+    reply = nft.api.apply(test_changes.CUT, wait=0)
+    eventually(lambda: nft.status_of(reply) == "enforced")
+    first, nft.stack = nft.stack, type(nft.stack)()
+    with first:
+        nft.api = Client(nft.serve("next", nft.folder / "inventory.yaml")[1], TOKEN)
+    eventually(lambda: nft.status_of(reply) == "rolled_back")
+
+
+def test_a_driver_that_can_no_longer_log_in_hands_over_with_a_probed_change_waiting(nft, monkeypatch):
+    monkeypatch.setattr("agentsvc.fleet.reach._GIVE_UP_SECONDS", 0.5)
+    nft.inventory()
+    for name in "ab":
+        (nft.folder / name).write_bytes((nft.folder / "known_hosts").read_bytes())
+        nft.api = Client(
+            nft.serve(name, nft.inventory(file=f"{name}.yaml", known_hosts=name, probes=True))[1], TOKEN
+        )
+    eventually(lambda: [i["cannot_reach"] for i in nft.api.get("/instances")["instances"]] == [[], []])
+    eventually(lambda: nft.state()["reachable"])
+    (nft.folder / nft.api.act_on(nft.name, "pause")["instance"]).write_text("")
+    nft.api.act_on(nft.name, "resume")
+    nft.api.apply({"rules": [{"action": "permit", "service": "tcp/1"}]}, wait=0)
+    assert nft.api.wait(nft.api.block([A], wait=0)["replies"][0])["status"] == "enforced"
+
+
 def test_an_agent_cannot_pass_its_cap_by_asking_two_instances_at_once(nft):
     _, other = pair(nft)
     token = nft.token(max_entries=10)
@@ -239,6 +273,7 @@ def test_an_instance_stops_rather_than_follow_a_store_that_has_gone_back(nft):
     [
         ("mysql://u:hunter2@h/d", "must be like postgresql://"),
         ("postgresql://u:hunter2@x@h/d", "%40"),
+        ("postgresql://u:hunter2@/d?host=a,b&port=1", "several servers"),
         (
             "postgresql://u:hunter2@127.0.0.1:1/d?password=hunter2",
             "cannot use the store postgresql://u@127.0.0.1:1/d",

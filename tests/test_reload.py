@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from tests.conftest import eventually, hosts, refusal
+from agentsvc.client import Client
+from tests.conftest import TOKEN, eventually, hosts, refusal
 from tests.instances import Instances
 from tests.test_changes import DENY_A, DENY_B, FROM_A, FROM_B, A
 
@@ -73,8 +74,30 @@ def test_a_new_device_is_not_filled_past_its_capacity(fleet):
     fleet.devices = both
     fleet.inventory()
     edit(fleet, "fw-ipt", capacity=50)
-    reload(fleet)
-    eventually(lambda: "its capacity is 50" in (fleet.api.get("/devices/fw-ipt")["error"] or ""))
+    assert "fw-ipt would come to about 100 entries, and its capacity is 50" in refusal(reload, fleet)
+    fleet.stop()
+    api = Client(fleet.serve("again", fleet.folder / "inventory.yaml")[1], TOKEN)
+    eventually(lambda: "its capacity is 50" in (api.get("/devices/fw-ipt")["error"] or ""))
+
+
+@pytest.mark.parametrize("store_kind", ["postgresql"], indirect=True)
+def test_instances_whose_inventories_differ_for_a_while(fleet):
+    both, wire = fleet.devices, fleet.lab.wires["fw-ipt"]
+    ahead = fleet.start().api
+    fleet.devices = both[:1]
+    behind = Client(fleet.serve("behind", fleet.inventory(file="behind.yaml"))[1], TOKEN)
+    for change, passes in (
+        (lambda: behind.apply({"name": "p", "rules": [DENY_A]}), False),
+        (lambda: behind.withdraw("p"), True),
+    ):
+        assert (change()["deployment"]["status"], wire.passes(FROM_A)) == ("enforced", [passes])
+    ahead.act_on("fw-ipt", "pause")
+    waiting = behind.apply({"name": "p", "rules": [DENY_B]})
+    assert waiting["deployment"]["status"] == "pending"
+    fleet.inventory()
+    assert reload(fleet)["removed"] == ["fw-ipt"]
+    assert behind.wait(waiting)["status"] == "enforced"
+    eventually(lambda: not ahead.get("/deployments", status="pending")["deployments"])
 
 
 @pytest.mark.parametrize("store_kind", ["postgresql"], indirect=True)

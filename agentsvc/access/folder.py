@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Literal
 
 from agentsvc import state
 from agentsvc.access import tokens
@@ -22,7 +23,7 @@ def create(store: Location, new: NewToken) -> tuple[str, Token]:
     secret, token = tokens.mint(new)
     if isinstance(store, Path):
         state.prepare(store)
-    with _stores(store) as stores:
+    with _stores(store, "create") as stores:
         for database in stores.values():
             tokens.check_free(tokens.stored(database), new.name)
         for database in stores.values():
@@ -57,7 +58,7 @@ def revoke(store: Location, name: str, withdraw: bool) -> bool:
 
 def share_with_lab(folder: Path) -> None:
     """The folder's tokens work on its lab too. Those made through the lab's API work only there."""
-    with _stores(folder / state.STORE) as stores:
+    with _stores(folder / state.STORE, "create") as stores:
         if real := stores.get(folder / state.STORE):
             lab = stores[folder / state.LAB_STORE]
             known = tokens.stored(lab)
@@ -67,7 +68,9 @@ def share_with_lab(folder: Path) -> None:
 
 
 @contextmanager
-def _stores(store: Location) -> Iterator[dict[Location, Database]]:
+def _stores(
+    store: Location, may: Literal["create", "upgrade"] = "upgrade"
+) -> Iterator[dict[Location, Database]]:
     """A state folder's store comes with that of its lab."""
     found = [store]
     if isinstance(store, Path):
@@ -77,7 +80,7 @@ def _stores(store: Location) -> Iterator[dict[Location, Database]]:
                 f"there is no store in {store.parent}; give the service's --state or --database"
             )
     with ExitStack() as stack:
-        yield {each: stack.enter_context(closing(Database(each))) for each in found}
+        yield {each: stack.enter_context(closing(Database(each, may=may))) for each in found}
 
 
 def _is_in_use(store: Location, database: Database) -> bool:

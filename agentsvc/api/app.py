@@ -26,6 +26,7 @@ from agentsvc.api import (
     tokens,
     watching,
 )
+from agentsvc.errors import StoreError
 from agentsvc.feed import Feed
 from agentsvc.integrations.alerts import Alerts
 from agentsvc.integrations.openc2 import Consumer
@@ -67,7 +68,7 @@ class Api(FastAPI):
                 module.router, responses=problems.described(400, 401, 403, 413, 422, 429, 503)
             )
         self.include_router(openc2.router)
-        self.add_api_route("/healthz", health, tags=["service"])
+        self.add_api_route("/healthz", health, tags=["service"], responses=problems.described(503))
         console.install(self)
 
     def attach(self, service: Service) -> None:
@@ -104,8 +105,10 @@ async def show_spec(_: Request) -> Response:
     )
 
 
-async def health() -> dict[str, str]:
-    """The service is running. It needs no token, and says nothing about the devices."""
+async def health(http: Request) -> dict[str, str]:
+    """The service is running, and is in touch with a store that it shares. It needs no token."""
+    if not http.app.state.service.peers.may_drive:
+        raise StoreError("this instance cannot reach the store")
     return {"status": "ok"}
 
 

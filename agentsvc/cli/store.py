@@ -13,6 +13,7 @@ from agentsvc.cli.common import (
     FILE,
     BadInput,
     database_option,
+    given,
     json_option,
     print_json,
     state_option,
@@ -53,7 +54,7 @@ def backup(file: Path, folder: Path, database: str | None, as_json: bool) -> Non
     if not file.parent.is_dir():
         raise BadInput(f"there is no folder {file.parent}")
     with _scratch_beside(file) as unfinished:
-        counts = copy(store_location(database, folder), unfinished)
+        counts = copy(_only_store(database, folder), unfinished, may="open")
         unfinished.rename(file)
     _report(counts, file, as_json)
 
@@ -74,7 +75,7 @@ def restore(file: Path, folder: Path, database: str | None, as_json: bool) -> No
     from agentsvc.errors import StoreError
     from agentsvc.store.copying import copy
 
-    target = store_location(database, folder)
+    target = _only_store(database, folder)
     if file.with_name(f"{file.name}-wal").exists():
         raise BadInput(f"{file} is a store in use, or was; take a backup of it with `agentsvc store backup`")
     with (
@@ -112,6 +113,14 @@ def move(folder: Path, database: str | None, as_json: bool) -> None:
         source.rename(kept := source.with_suffix(".moved.db"))  # a service on it would fight the new ones
     click.echo(f"note: the old store is kept as {kept}", err=True)
     _report(counts, target, as_json)
+
+
+def _only_store(database: str | None, folder: Path) -> "Location":
+    if database and given("folder", environment=False) and not given("database", environment=False):
+        raise click.UsageError(
+            "--state and AGENTSVC_DATABASE each name a store; unset one, or give --database"
+        )
+    return store_location(database, folder)
 
 
 @contextmanager

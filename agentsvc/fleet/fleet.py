@@ -24,14 +24,14 @@ class Fleet:
         devices: Mapping[str, ManagedDevice],
         around: Surroundings,
         following: Following,
-        on_change: Callable[[], None],
+        on_view: Callable[[], None],
     ) -> None:
-        """`on_change` is called when an instance has come or gone."""
+        """`on_view` is called after each look at the other instances."""
         self._url, self._journal, self._id = url, around.journal, around.peers.id
         self._following, self._tasks, self._has_news = following, Tasks(), asyncio.Event()
         self._mail, dispatcher = Mail(around.journal, around.peers, self._tasks), following.dispatcher
         dispatcher.errands.ask = self._mail.ask
-        self.sharing = Sharing(url, name, devices, around, lambda: dispatcher.inventory.digest, on_change)
+        self.sharing = Sharing(url, name, devices, around, lambda: dispatcher.inventory.digest, on_view)
 
     @asynccontextmanager
     async def running(self, resume: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:

@@ -45,6 +45,7 @@ class Lease(NamedTuple):
 class View(NamedTuple):
     members: Sequence[Member]
     leases: Sequence[Lease]
+    servers: frozenset[tuple[str, int]]  # the address and port at which PostgreSQL answered, if over TCP
 
 
 def session_name(id: str) -> str:
@@ -68,12 +69,6 @@ class Leases:
         members = map(Member._make, self._database.rows(_MEMBERS))
         return [member.profile for member in members if member.name == self._name]
 
-    def server(self) -> tuple[str, int] | None:
-        """The address and port at which this instance reaches PostgreSQL, if that is over TCP."""
-        with self._database.statements() as connection:
-            driver: Any = connection.connection.driver_connection
-            return (driver.info.hostaddr, driver.info.port) if driver.info.hostaddr else None
-
     def renew(self, profile: str, states: Mapping[str, str]) -> View:
         """The leases that the view gives this instance hold for LEASE_SECONDS from before this call."""
         database = self._database
@@ -90,7 +85,7 @@ class Leases:
             self._tell(news)
         self._told = dict(states)
         members = list(map(Member._make, database.rows(_MEMBERS)))
-        return View(members, list(map(Lease._make, database.rows(select(leases)))))
+        return View(members, list(map(Lease._make, database.rows(select(leases)))), self._servers())
 
     def claim(self, devices: Collection[str]) -> None:
         rows = insert(leases).values([{"device": name, "instance": self._id} for name in sorted(devices)])
@@ -132,6 +127,11 @@ class Leases:
         gone = instances.update().where(instances.c.id == self._id)
         self._run(gone.values(seen_at=_NOW - LEASE_SECONDS))
         self._run(leases.update().where(leases.c.instance == self._id).values(instance=None), notify=True)
+
+    def _servers(self) -> frozenset[tuple[str, int]]:
+        with self._database.statements() as connection:
+            driver: Any = connection.connection.driver_connection
+            return frozenset([(driver.info.hostaddr, driver.info.port)] if driver.info.hostaddr else [])
 
     def _tell(self, states: list[tuple[str, str]]) -> None:
         given = values(column("name", Text), column("text", Text), name="given").data(states)

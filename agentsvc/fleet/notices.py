@@ -7,18 +7,16 @@ from contextlib import suppress
 import psycopg
 from sqlalchemy import URL
 
-from agentsvc.store.engines import CHANNEL, libpq_settings
+from agentsvc.store.engines import CHANNEL, libpq_arguments, libpq_settings
 
 _RETRY_SECONDS = 0.3
 
 
 async def listen(url: URL, session: str, on_notice: Callable[[str], None]) -> None:
-    arguments, settings = url.get_dialect()().create_connect_args(url)
+    settings = libpq_arguments(url) | libpq_settings(session)
     while True:
         with suppress(psycopg.Error):
-            connection = await psycopg.AsyncConnection.connect(
-                *arguments, **{**settings} | libpq_settings(session)
-            )
+            connection = await psycopg.AsyncConnection.connect(**settings)
             async with connection:
                 await connection.execute(f"LISTEN {CHANNEL}")
                 async for notice in connection.notifies():

@@ -10,16 +10,17 @@ from contextlib import asynccontextmanager, suppress
 from functools import lru_cache, partial
 from typing import TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 from sqlalchemy import URL
 
 from agentsvc.errors import StoreError
 from agentsvc.fleet.leases import LEASE_SECONDS, Lease, Leases, Member, View, session_name
 from agentsvc.fleet.reach import Reach
-from agentsvc.managed import DeviceState, ManagedDevice, Surroundings, stop_all
+from agentsvc.managed import STATE, DeviceState, ManagedDevice, Surroundings, stop_all
 from agentsvc.peers import InstanceReport, Profile
 from agentsvc.reconciler import Reconciler
 from agentsvc.store.database import Database
+from agentsvc.store.engines import servers
 from agentsvc.store.records import Event
 from agentsvc.tasks import Tasks
 from agentsvc.wanted import Others
@@ -28,7 +29,6 @@ _BEAT_SECONDS = 0.4
 _SHORTEST_BEAT_SECONDS = 0.03
 _SWEEP_SECONDS = 2.0  # for an instance that has no lease to lose, but may hold the writers' lock
 _FORGET_SECONDS = 60.0
-STATE = TypeAdapter(DeviceState)
 
 T = TypeVar("T")
 
@@ -45,15 +45,15 @@ class Sharing:
         devices: Mapping[str, ManagedDevice],
         around: Surroundings,
         inventory: Callable[[], str],
-        on_change: Callable[[], None],
+        on_view: Callable[[], None],
     ) -> None:
-        """`inventory` gives its digest. `on_change` is called when an instance has come or gone."""
+        """`inventory` gives its digest. `on_view` is called after each look at the other instances."""
         self._url, self._name, self._devices = url, name, devices
         self._journal, self._peers, self._reach = around.journal, around.peers, Reach(around.scope)
-        self._inventory, self._on_change = inventory, on_change
+        self._inventory, self._on_view = inventory, on_view
         self._thread, self._tasks = ThreadPoolExecutor(1, "leases"), Tasks()
         self._leases: Leases
-        self._server: tuple[str, int] | None = None
+        self._servers: frozenset[tuple[str, int]] = frozenset()
         self._members: dict[str, Member] = {}
         self._heard: dict[str, Lease] = {}
         self._leaving: set[str] = set()
@@ -68,7 +68,7 @@ class Sharing:
         database = await self._call(partial(Database, self._url, session_name(self._peers.id)))
         self._leases = Leases(database, self._peers.id, self._name)
         try:
-            self._server = await self._call(self._leases.server)
+            self._servers = await asyncio.to_thread(servers, self._url)
             for earlier in await self._call(self._leases.earlier_profiles):
                 self._reach.addresses |= _profile(earlier).addresses
             await self._beat()
@@ -111,6 +111,8 @@ class Sharing:
                 await self._beat()
             except StoreError:  # the others have not been able to renew either
                 self._patient_until = time.monotonic() + _BEAT_SECONDS + LEASE_SECONDS
+            except Exception:
+                log.exception("internal error in renewing the lease")
 
     async def _beat(self) -> None:
         started, peers = time.monotonic(), self._peers
@@ -131,7 +133,9 @@ class Sharing:
         if now - started > LEASE_SECONDS / 2:  # the database has stalled, for the others too
             self._patient_until = now + LEASE_SECONDS
         self._see_members(view.members, is_patient=now < self._patient_until)
+        self._servers |= view.servers
         self._see_leases(view)
+        self._on_view()
         self._viewed.set()
         await self._tidy(view, now)
 
@@ -159,10 +163,9 @@ class Sharing:
             for id, member in self._members.items()
             if not member.is_silent or id == peers.id or (is_patient and id in earlier)
         }
-        if peers.live.keys() != earlier.keys():
-            for id in earlier.keys() - peers.live.keys() if peers.is_senior else ():
-                self._journal.note(Event("instance", detail={"name": known[id].name, "live": False}))
-            self._on_change()
+        peers.devices = frozenset().union(*(p.addresses for id, p in peers.live.items() if id != peers.id))
+        for id in earlier.keys() - peers.live.keys() if peers.is_senior else ():
+            self._journal.note(Event("instance", detail={"name": known[id].name, "live": False}))
 
     def _see_leases(self, view: View) -> None:
         earlier, self._heard = self._heard, {lease.device: lease for lease in view.leases}
@@ -178,15 +181,18 @@ class Sharing:
                 with suppress(ValidationError):  # from an instance of another release
                     device.hear(STATE.validate_json(lease.state))
             clients = frozenset(a for profile in profiles for a in profile.addresses.get(name, ()))
-            device.exempt(Others(clients, self._server))
+            device.exempt(Others(clients, self._servers))
 
     async def _keep_arranging(self) -> None:
         """Apart from the beats, which must not wait for the store's thread."""
         while True:
             await self._viewed.wait()
             self._viewed.clear()
-            with suppress(StoreError):
-                await self._arrange()
+            try:
+                with suppress(StoreError):
+                    await self._arrange()
+            except Exception:
+                log.exception("internal error in taking over devices")
 
     async def _arrange(self) -> None:
         def is_due(device: ManagedDevice) -> bool:
@@ -212,7 +218,8 @@ class Sharing:
     async def _hand_over(self, device: ManagedDevice, reconciler: Reconciler) -> None:
         try:
             async with reconciler.between_pushes():
-                if device.reconciler is not reconciler or not reconciler.probing.is_idle:
+                is_probing = reconciler.is_connected and not reconciler.probing.is_idle
+                if device.reconciler is not reconciler or is_probing:
                     return
                 has_driven = reconciler.link.predecessor is None
                 device.stand_by()

@@ -1,6 +1,7 @@
 """Copying a whole store, which is how it is backed up, restored, and moved between databases."""
 
 from contextlib import closing
+from typing import Literal
 
 from sqlalchemy import select, tuple_
 
@@ -13,12 +14,12 @@ _OF_RUNNING_INSTANCES = (tables.instances, tables.leases, tables.messages)
 _ROWS_A_STEP = 200
 
 
-def copy(source: Location, target: Location) -> dict[str, int]:
+def copy(source: Location, target: Location, may: Literal["upgrade", "open"] = "upgrade") -> dict[str, int]:
     """The source as it is at one moment, into an empty store, all or nothing. Returns each table's rows."""
     kept = [table for table in tables.metadata.sorted_tables if table not in _OF_RUNNING_INSTANCES]
     counts = dict.fromkeys((table.name for table in kept), 0)
     with (
-        closing(Database(source, must_exist=True)) as old,
+        closing(Database(source, may=may)) as old,
         closing(Database(target)) as new,
         old.snapshot(),
         new.transaction(),

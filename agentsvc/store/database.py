@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import Connection, exists, func, inspect, literal, select
 from sqlalchemy.exc import DataError, DBAPIError
@@ -20,25 +22,32 @@ from agentsvc.store.tables import changes, deployments, devices, documents, vers
 from agentsvc.store.writing import Outcome, Writer
 from agentsvc_drivers.errors import one_line
 
+# One that is enforced may still await a confirmation, or a device's guard.
 _UNFINISHED = deployments.c.status.in_(("pending", "partial", "rolling_back")) | (
-    (deployments.c.status == "enforced") & deployments.c.confirm_by.is_not(None)
+    (deployments.c.status == "enforced")
+    & (deployments.c.confirm_by.is_not(None) | deployments.c.progress.startswith('[["'))
 )
 
 
 class Database:
-    def __init__(self, location: Location, session: str = "agentsvc", must_exist: bool = False) -> None:
-        """Brings the store to the newest format. PostgreSQL lists the connection under `session`."""
+    def __init__(
+        self,
+        location: Location,
+        session: str = "agentsvc",
+        may: Literal["create", "upgrade", "open"] = "create",
+    ) -> None:
+        """PostgreSQL lists the connection under `session`. `may` is the most that opening may do to the store."""
         self.name = shown(location)
-        if must_exist and isinstance(location, Path) and not location.exists():
+        if may != "create" and isinstance(location, Path) and not location.exists():
             raise StoreError(f"there is no store at {self.name}")
         self._engine, self._beginnings = open_engine(location, session)
         with self._explained():
             self._connection = self._engine.connect()
         try:
             with self.transaction() as connection:
-                if must_exist and not inspect(connection).has_table(versions.name):
+                if may != "create" and not inspect(connection).has_table(versions.name):
                     raise StoreError(f"{self.name} is not a store of agentsvc")
-                _migrate(connection, self.name)
+                _migrate(connection, self.name, may_change=may != "open")
         except BaseException:
             self.close()
             raise
@@ -161,9 +170,14 @@ class Database:
             raise StoreError(f"cannot use the store {self.name}: {one_line(str(error.orig))}") from None
 
 
-def _migrate(connection: Connection, name: str) -> None:
+def _migrate(connection: Connection, name: str, may_change: bool) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    if not may_change:
+        newest = ScriptDirectory.from_config(config).get_current_head()
+        if MigrationContext.configure(connection).get_current_revision() != newest:
+            raise StoreError(f"{name} is in the format of another release of agentsvc; use that one")
+        return
     try:
         command.upgrade(config, "head")
     except CommandError:

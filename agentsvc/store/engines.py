@@ -40,7 +40,24 @@ def locate(url: str) -> Location:
         raise invalid("must be like postgresql://USER@HOST/NAME or sqlite:///FILE", "--database")
     if "@" in (parsed.host or ""):
         raise invalid("write each @ in the password as %40, or give it in PGPASSWORD", "--database")
-    return parsed.set(drivername="postgresql+psycopg", query=_LIBPQ_DEFAULTS | dict(parsed.query))
+    parsed = parsed.set(drivername="postgresql+psycopg", query=_LIBPQ_DEFAULTS | dict(parsed.query))
+    try:
+        libpq_arguments(parsed)
+    except ArgumentError:
+        raise invalid("give several servers as ?host=a:5432&host=b:5432", "--database") from None
+    return parsed
+
+
+def libpq_arguments(url: URL) -> dict[str, Any]:
+    return dict(url.get_dialect()().create_connect_args(url)[1])
+
+
+def servers(url: URL) -> frozenset[tuple[str, int]]:
+    """Each address and port that the URL now stands for."""
+    from psycopg.conninfo import conninfo_attempts
+
+    attempts = conninfo_attempts(libpq_arguments(url))
+    return frozenset((str(a["hostaddr"]), int(a.get("port") or 5432)) for a in attempts if a.get("hostaddr"))
 
 
 def shown(location: Location) -> str:
@@ -60,8 +77,10 @@ def open_engine(location: Location, session: str) -> tuple[Engine, Beginnings]:
     )
     return engine, Beginnings(
         "BEGIN ISOLATION LEVEL READ COMMITTED;"
-        " SELECT set_config('synchronous_commit', 'on', true)"
-        " WHERE current_setting('synchronous_commit') = 'off';"
+        " SELECT set_config('lock_timeout', '30s', true),"  # a writer that has frozen loses its turn first
+        " set_config('idle_in_transaction_session_timeout', '15s', true),"
+        " CASE current_setting('synchronous_commit') WHEN 'off'"
+        " THEN set_config('synchronous_commit', 'on', true) END;"
         f" SELECT pg_advisory_xact_lock({_WRITE_LOCK}),"
         f" pg_notify('{CHANNEL}', current_setting('application_name'))",
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
