@@ -13,6 +13,7 @@ from agentsvc.peers import Peers
 from agentsvc.reconciler import Reconciler
 from agentsvc.reports import DeviceReport, DeviceResult
 from agentsvc.store.journal import Journal
+from agentsvc.turnstile import Turnstile
 from agentsvc.vetoes import Vetoes
 from agentsvc.wanted import Others, Taken, Wanted
 from agentsvc_drivers.driver import Facts, Scope
@@ -32,6 +33,7 @@ class Surroundings(NamedTuple):
     prober: Prober
     scope: Scope
     take_over: bool
+    turnstile: Turnstile
 
 
 class DeviceState(NamedTuple):
@@ -81,10 +83,10 @@ class ManagedDevice:
 
     def drive(self, predecessor: Sequence[str] | None = None, is_changed: bool = False) -> None:
         """`predecessor` has the addresses of an instance whose logins to the device must be ended."""
-        journal, peers, prober, scope, _ = self._around
+        journal, peers, prober, scope, _, turnstile = self._around
         device = self.wanted.device.tagged(peers.id)
         reconciler = Reconciler(
-            self.name, device, self.wanted, self.vetoes, self.experience, journal, prober, scope
+            self.name, device, self.wanted, self.vetoes, self.experience, journal, prober, scope, turnstile
         )
         reconciler.link.predecessor, reconciler.paused_until = predecessor, self.paused_until
         reconciler.refresh() if is_changed else None

@@ -5,9 +5,8 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from datetime import UTC, datetime
-from functools import partial
 
 from agentsvc.backlog import Backlog
 from agentsvc.delivery import Delivery
@@ -21,9 +20,10 @@ from agentsvc.probing import Probing
 from agentsvc.reports import DeviceReport, DeviceResult, ProbeReading
 from agentsvc.store.journal import Journal
 from agentsvc.store.records import Event
+from agentsvc.turnstile import Turnstile
 from agentsvc.vetoes import Vetoes
 from agentsvc.wanted import Wanted
-from agentsvc_drivers.cpu import CpuMonitor
+from agentsvc_drivers.cpu import CpuMonitor, CpuSource
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import RuleHits, Scope
 from agentsvc_drivers.errors import DeviceError, Interrupted, LoginRefused, Unreachable, Unusable
@@ -60,6 +60,7 @@ class Reconciler:
         journal: Journal,
         prober: Prober,
         scope: Scope,
+        turnstile: Turnstile,
     ) -> None:
         self.name, self.device, self.wanted, self.vetoes = name, device, wanted, vetoes
         self._journal, self._platform = journal, PLATFORMS[device.platform]
@@ -67,7 +68,8 @@ class Reconciler:
         self.wake, self.backlog = self._wake.set, Backlog()
         self.probing = Probing(name, device, prober, self.wake, journal.note)
         self.link = Link(device, wanted, vetoes, scope, self._repaired)
-        self._cpu = CpuMonitor(partial(self._platform.cpu, device))
+        self._cpu = CpuMonitor(self._open_cpu)
+        self._turnstile, self.has_tried = turnstile, False
         self.experience, self.probing.on_reading = experience, self._observe
         self._to_prepare: asyncio.Queue[Job] = asyncio.Queue()
         self._delivery = Delivery(
@@ -169,6 +171,10 @@ class Reconciler:
         finally:
             await self.link.close()
 
+    async def _open_cpu(self) -> CpuSource:
+        async with self._turnstile.turn():
+            return await self._platform.cpu(self.device)
+
     async def _keep_measuring(self, work: Callable[[asyncio.Event], Awaitable[None]]) -> None:
         """A fault in a measurement must not stop the device from being served."""
         while True:
@@ -268,8 +274,10 @@ class Reconciler:
         figures, link, trouble = Figures(), self.link, self._delivery.error
         if fresh := not self._connected.is_set():
             self._hopeless = False
-            with figures.phase("connect"):
-                await link.connect()
+            async with nullcontext() if self.has_tried else self._turnstile.turn():
+                self.has_tried = True
+                with figures.phase("connect"):
+                    await link.connect()
             self._connected.set()
             self._set_error(None)
             self._check_at = 0.0

@@ -41,6 +41,7 @@ from agentsvc.store.journal import Journal
 from agentsvc.store.news import Position
 from agentsvc.store.records import Batch, Repeated
 from agentsvc.tasks import Tasks
+from agentsvc.turnstile import Turnstile
 from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_drivers.probes import Prober
@@ -73,7 +74,7 @@ class Service:
             database, lambda event: self.monitor.see(event), session_name(peers.id)
         )
         check_shareable(inventory, journal.is_shared)
-        around = Surroundings(journal, peers, Prober(), scope, settings.take_over)
+        around = Surroundings(journal, peers, Prober(), scope, settings.take_over, Turnstile())
         self.devices = {name: ManagedDevice(name, inventory, around) for name in inventory.devices}
         self.monitor: Monitor = Monitor(self.devices, self.catalog, journal, peers)
         self.dispatcher = dispatcher = Dispatcher(around, self.catalog, inventory, self.devices, self._tasks)

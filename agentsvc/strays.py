@@ -19,7 +19,7 @@ class Strays:
         self._waiting.setdefault(device, set()).add(deployment)
 
     def settle(self) -> None:
-        """Stop waiting for devices that no instance has, and take up the work of those that this one has now."""
+        """Stop waiting for devices that no instance has, and take up those that this one has now."""
         for name, deployments in list(self._waiting.items()):
             pending = {d for d in deployments if name in d.results and d.results[name].status == "pending"}
             self._waiting[name] = pending

@@ -52,6 +52,10 @@ def session_name(id: str) -> str:
     return f"agentsvc {id}"
 
 
+def show_life(database: Database, id: str) -> bool:
+    return bool(database.rows(_BEAT, me=id))
+
+
 def any_is_live(database: Database) -> bool:
     return bool(database.rows(select(instances.c.id).where(~_IS_SILENT)))
 
@@ -72,7 +76,7 @@ class Leases:
     def renew(self, profile: str, states: Mapping[str, str]) -> View:
         """The leases that the view gives this instance hold for LEASE_SECONDS from before this call."""
         database = self._database
-        if profile != self._profile or not database.rows(_BEAT, me=self._id):
+        if profile != self._profile or not show_life(database, self._id):
             row = {"name": self._name, "seen_at": _NOW, "profile": profile}
             added = (
                 insert(instances)

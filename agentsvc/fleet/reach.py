@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from agentsvc.managed import ManagedDevice
+from agentsvc.turnstile import Turnstile
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Facts, Scope
 from agentsvc_drivers.errors import DeviceError, LoginRefused
@@ -13,7 +14,6 @@ from agentsvc_drivers.own_connection import route_to
 from agentsvc_drivers.platforms import PLATFORMS
 
 _GIVE_UP_SECONDS = 5  # without a connection for this long, it lets another instance try
-_SPACING_SECONDS = 0.03  # between the first logins, which would otherwise all come at once
 _LONGEST_BACKOFF_SECONDS = 30
 _LOGIN_BACKOFF_SECONDS = 600  # failed logins can get an account locked
 
@@ -21,8 +21,8 @@ _LOGIN_BACKOFF_SECONDS = 600  # failed logins can get an account locked
 class Reach:
     """An instance logs in once to each device that it stands by for. That changes nothing there."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, scope: Scope, turnstile: Turnstile) -> None:
+        self._scope, self._turnstile = scope, turnstile
         self._settings: dict[str, Device] = {}
         self._trials: dict[str, asyncio.Task[None]] = {}
         self._fine_at: dict[str, float] = {}
@@ -37,17 +37,16 @@ class Reach:
             self.able.discard(name)
             del self._settings[name]
         self.addresses = {name: self.addresses.get(name, []) for name in devices}
-        now, begun = time.monotonic(), 0
+        now = time.monotonic()
         for name, device in devices.items():
             self._settings[name], reconciler = device.wanted.device, device.reconciler
             if reconciler or device.is_paused:
                 self._stop(name)
             elif name not in self.able and name not in self._trials:
-                self._trials[name] = asyncio.create_task(self._try(name, begun * _SPACING_SECONDS))
-                begun += 1
+                self._trials[name] = asyncio.create_task(self._try(name))
             if reconciler and reconciler.is_connected and device.wanted.facts:
                 self._succeeded(name, device.wanted.facts)
-            if not reconciler or reconciler.is_connected or device.is_paused:
+            if not (reconciler and reconciler.has_tried) or reconciler.is_connected or device.is_paused:
                 self._fine_at[name] = now
             elif now > self._fine_at.setdefault(name, now) + _GIVE_UP_SECONDS:
                 self.able.discard(name)
@@ -55,18 +54,18 @@ class Reach:
     async def close(self) -> None:
         await asyncio.gather(*filter(None, map(self._stop, list(self._trials))), return_exceptions=True)
 
-    async def _try(self, name: str, delay: float) -> None:
+    async def _try(self, name: str) -> None:
         """The address comes first: under a default deny, the login works only once that is exempt."""
         device, backoff = self._settings[name], 0.5
         if not self.addresses[name] or device.service_address:
             with suppress(DeviceError):
                 self.addresses[name] = [(await route_to(device))[0]]
-        await asyncio.sleep(delay)
         while True:
             driver = PLATFORMS[device.platform].driver(device, self._scope)
             try:
-                await driver.connect()
-                return self._succeeded(name, await driver.facts())
+                async with self._turnstile.turn():
+                    await driver.connect()
+                    return self._succeeded(name, await driver.facts())
             except DeviceError as error:
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
                 delay = _LOGIN_BACKOFF_SECONDS if isinstance(error, LoginRefused) else backoff

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from sqlalchemy import URL
 
 from agentsvc.errors import StoreError
+from agentsvc.fleet.heartbeat import BEAT_SECONDS, Heartbeat
 from agentsvc.fleet.leases import LEASE_SECONDS, Lease, Leases, Member, View, session_name
 from agentsvc.fleet.reach import Reach
 from agentsvc.managed import STATE, DeviceState, ManagedDevice, Surroundings, stop_all
@@ -25,8 +26,7 @@ from agentsvc.store.records import Event
 from agentsvc.tasks import Tasks
 from agentsvc.wanted import Others
 
-_BEAT_SECONDS = 0.4
-_SHORTEST_BEAT_SECONDS = 0.03
+_SHORTEST_SECONDS = 0.03
 _SWEEP_SECONDS = 2.0  # for an instance that has no lease to lose, but may hold the writers' lock
 _FORGET_SECONDS = 60.0
 
@@ -49,10 +49,15 @@ class Sharing:
     ) -> None:
         """`inventory` gives its digest. `on_view` is called after each look at the other instances."""
         self._url, self._name, self._devices = url, name, devices
-        self._journal, self._peers, self._reach = around.journal, around.peers, Reach(around.scope)
+        self._journal, self._peers, self._reach = (
+            around.journal,
+            around.peers,
+            Reach(around.scope, around.turnstile),
+        )
         self._inventory, self._on_view = inventory, on_view
         self._thread, self._tasks = ThreadPoolExecutor(1, "leases"), Tasks()
         self._leases: Leases
+        self._heartbeat: Heartbeat
         self._servers: frozenset[tuple[str, int]] = frozenset()
         self._members: dict[str, Member] = {}
         self._heard: dict[str, Lease] = {}
@@ -67,6 +72,7 @@ class Sharing:
         """`resume` is called once it is known who else is there, and before any device is driven."""
         database = await self._call(partial(Database, self._url, session_name(self._peers.id)))
         self._leases = Leases(database, self._peers.id, self._name)
+        self._heartbeat = await self._call(partial(Heartbeat, self._url, self._peers))
         try:
             self._servers = await asyncio.to_thread(servers, self._url)
             for earlier in await self._call(self._leases.earlier_profiles):
@@ -81,6 +87,7 @@ class Sharing:
             await self._tasks.close()
             await self._reach.close()
             await stop_all(self._devices.values())
+            await self._call(self._heartbeat.stop)
             with suppress(StoreError):
                 await self._journal.flush()
                 await self._call(self._leases.leave)
@@ -103,19 +110,20 @@ class Sharing:
 
     async def _keep_beating(self) -> None:
         while True:
-            await asyncio.sleep(_SHORTEST_BEAT_SECONDS)
+            await asyncio.sleep(_SHORTEST_SECONDS)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.wake.wait(), _BEAT_SECONDS)
+                await asyncio.wait_for(self.wake.wait(), BEAT_SECONDS)
             self.wake.clear()
             try:
                 await self._beat()
             except StoreError:  # the others have not been able to renew either
-                self._patient_until = time.monotonic() + _BEAT_SECONDS + LEASE_SECONDS
+                self._patient_until = time.monotonic() + BEAT_SECONDS + LEASE_SECONDS
             except Exception:
                 log.exception("internal error in renewing the lease")
 
     async def _beat(self) -> None:
         started, peers = time.monotonic(), self._peers
+        self._heartbeat.loop_seen_at = started
         self._reach.update(self._devices)
         profile = Profile(addresses=self._reach.addresses, able=self._reach.able, inventory=self._inventory())
         states = {
@@ -126,10 +134,8 @@ class Sharing:
         view = await self._call(partial(self._leases.renew, profile.model_dump_json(), states))
         if not peers.may_drive:  # a timer that is overdue may not have run yet
             self._stand_by()
-        if self._fence:
-            self._fence.cancel()
-        now, peers.lease_ends = time.monotonic(), started + LEASE_SECONDS
-        self._fence = asyncio.get_running_loop().call_later(peers.lease_ends - now, self._lose_lease)
+        now, peers.lease_ends = time.monotonic(), max(peers.lease_ends, started + LEASE_SECONDS)
+        self._watch_lease()
         if now - started > LEASE_SECONDS / 2:  # the database has stalled, for the others too
             self._patient_until = now + LEASE_SECONDS
         self._see_members(view.members, is_patient=now < self._patient_until)
@@ -245,9 +251,14 @@ class Sharing:
         earlier = self._members.get(lost_by or "")
         return _profile(earlier.profile).addresses.get(device, []) if earlier else []
 
-    def _lose_lease(self) -> None:
-        log.error("the lease has not been renewed in time, so this instance drives no device until it is")
-        self._stand_by()
+    def _watch_lease(self) -> None:
+        if self._fence:
+            self._fence.cancel()
+        if (left := self._peers.lease_ends - time.monotonic()) > 0:
+            self._fence = asyncio.get_running_loop().call_later(left, self._watch_lease)
+        else:
+            log.error("the lease has not been renewed in time, so this instance drives no device until it is")
+            self._stand_by()
 
     def _stand_by(self) -> None:
         for device in self._devices.values():

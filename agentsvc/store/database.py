@@ -36,7 +36,7 @@ class Database:
         session: str = "agentsvc",
         may: Literal["create", "upgrade", "open"] = "create",
     ) -> None:
-        """PostgreSQL lists the connection under `session`. `may` is the most that opening may do to the store."""
+        """PostgreSQL lists the connection under `session`. `may` is the most that opening may do."""
         self.name = shown(location)
         if may != "create" and isinstance(location, Path) and not location.exists():
             raise StoreError(f"there is no store at {self.name}")

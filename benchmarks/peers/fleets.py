@@ -80,23 +80,28 @@ def fleet(trial: Trial) -> Iterator[Figure]:
         _end(service)
         for name, more in trial.alternate(*nornir, rounds=3, seconds=10).items():
             theirs[name] += more
+        work, best = f"One block to {count} devices", min(theirs, key=lambda name: median(theirs[name]))
+        for name in theirs:
+            yield compare(work, samples | theirs, OURS, name, "faster", 5 if name == best else None)
+        beside = f"The slowest of them, beside {dead} silent ones"
+        yield compare(
+            beside,
+            samples | {"with none": samples["slowest"]},
+            "slowest beside dead",
+            "with none",
+            "within",
+            1.2,
+        )
+        each = (memory - least) / (len(names) - 1)
+        yield Figure("Memory for each device", each, "the service with one", least, "within", None, "MB")
+        yield Figure(
+            f"The service's CPU at rest, {len(names)} devices", idle, "one core", 100, "within", None, "%"
+        )
         options = f"--database={postgres.new_database()}", "--take-over"
         instances = [rig.serve(*names[:count], options=options) for _ in range(3)]
         _shared(instances[0])
         samples["three"] = [block(instances[n % 3])[0] for n in range(rounds + 1)][1:]
-    work, best = f"One block to {count} devices", min(theirs, key=lambda name: median(theirs[name]))
-    for name in theirs:
-        yield compare(work, samples | theirs, OURS, name, "faster", 5 if name == best else None)
     yield compare(f"{work}, three instances", samples | theirs, "three", best, "faster", None)
-    beside = f"The slowest of them, beside {dead} silent ones"
-    yield compare(
-        beside, samples | {"with none": samples["slowest"]}, "slowest beside dead", "with none", "within", 1.2
-    )
-    each = (memory - least) / (len(names) - 1)
-    yield Figure("Memory for each device", each, "the service with one", least, "within", None, "MB")
-    yield Figure(
-        f"The service's CPU at rest, {len(names)} devices", idle, "one core", 100, "within", None, "%"
-    )
 
 
 def stores(trial: Trial) -> Iterator[Figure]:

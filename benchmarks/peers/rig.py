@@ -133,8 +133,8 @@ class Rig:
         service = Service(json.loads(started)["url"], token, process.pid)
         client, deadline = Client(service), time.monotonic() + 20 + len(names) / 2
         while not all(each["reachable"] for each in client.call("GET", "/devices").body["devices"]):
-            expect(time.monotonic() < deadline, f"the service did not connect: {log.read_text()}")
-            time.sleep(0.02)
+            expect(time.monotonic() < deadline, f"the service did not connect: {log.read_text()[-2000:]}")
+            time.sleep(0.02 + len(names) / 400)
         return service
 
     def _inventory(self, names: Sequence[str]) -> Path:
