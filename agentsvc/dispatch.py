@@ -15,12 +15,12 @@ from agentsvc.deployments import Deployment, Job, Probe, stored_report
 from agentsvc.drafts import Draft
 from agentsvc.errands import Errands
 from agentsvc.errors import NotFound, Outdated, StoreError
-from agentsvc.managed import Surroundings
 from agentsvc.reports import DeploymentReport, DeviceResult, Reply
 from agentsvc.review import RELOADED, Devices, Review, add_verdicts, reply
 from agentsvc.store.news import NewVersion
 from agentsvc.store.records import Batch, Change, Condition, DeploymentRow, Key, Repeated, Terms, Version
 from agentsvc.strays import Strays
+from agentsvc.surroundings import Surroundings
 from agentsvc.tasks import Tasks
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_policies.errors import invalid, quoted

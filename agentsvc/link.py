@@ -5,23 +5,32 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from agentsvc.figures import Figures
+from agentsvc.peers import Peers
 from agentsvc.vetoes import Room, Vetoed, Vetoes
 from agentsvc.wanted import Wanted
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Plan, Scope
-from agentsvc_drivers.errors import Drifted, Final, Refused, Unusable
+from agentsvc_drivers.errors import Drifted, Final, Refused, Unreachable, Unusable
 from agentsvc_drivers.platforms import PLATFORMS
 from agentsvc_drivers.threads import compute
 
 
 class Link:
     def __init__(
-        self, device: Device, wanted: Wanted, vetoes: Vetoes, scope: Scope, on_drift: Callable[[str], None]
+        self,
+        device: Device,
+        wanted: Wanted,
+        vetoes: Vetoes,
+        peers: Peers,
+        scope: Scope,
+        on_drift: Callable[[str], None],
     ) -> None:
         """`on_drift` is told what was found, once it has been put right."""
         self._wanted, self._vetoes, self._on_drift = wanted, vetoes, on_drift
+        self._peers = peers
         self._new_driver = partial(PLATFORMS[device.platform].driver, device, scope)
         self.driver = self._new_driver()
+        self.is_retired = False  # another link, here or in another instance, may have the device
         self.in_doubt = True  # the device may differ from the driver's picture of it
         self.installed = False  # it holds rules of agentsvc
         self.entries: int | None = None
@@ -31,7 +40,7 @@ class Link:
 
     async def connect(self) -> None:
         await self.driver.connect()
-        self._vetoes.check_lease()
+        self._check_is_driver()
         if self.predecessor is not None:
             await self.driver.end_logins(self.predecessor)
             self.predecessor = None
@@ -73,6 +82,7 @@ class Link:
                 with figures.phase("compile"):
                     plan: Plan = await compute(weight + looked * (self.entries or 0), self.driver.plan)
                 await self._vetoes.approve(plan, room, self.entries or 0)
+                self._check_is_driver()
                 with figures.phase("push"):
                     await self.driver.push(plan)
                 with figures.phase("verify"):
@@ -90,3 +100,8 @@ class Link:
                     self.drift = None
                     self._on_drift(drift)
                 return plan
+
+    def _check_is_driver(self) -> None:
+        """A process that has been frozen may get here before it notices that its lease has run out."""
+        if self.is_retired or not self._peers.may_drive:
+            raise Unreachable("this instance no longer drives it")

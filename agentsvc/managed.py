@@ -3,37 +3,23 @@
 import asyncio
 import time
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
 from agentsvc.deployments import Deployment, Job
 from agentsvc.experience import Experience
-from agentsvc.peers import Peers
 from agentsvc.reconciler import Reconciler
 from agentsvc.reports import DeviceReport, DeviceResult
-from agentsvc.store.journal import Journal
-from agentsvc.turnstile import Turnstile
+from agentsvc.surroundings import Surroundings
 from agentsvc.vetoes import Vetoes
 from agentsvc.wanted import Others, Taken, Wanted
-from agentsvc_drivers.driver import Facts, Scope
+from agentsvc_drivers.driver import Facts
 from agentsvc_drivers.inventory import Inventory
 from agentsvc_drivers.platforms import PLATFORMS
-from agentsvc_drivers.probes import Prober
 from agentsvc_policies.model import Policy
 
 UNDRIVEN = "no instance drives it at the moment"
-
-
-class Surroundings(NamedTuple):
-    """What all the devices of a service share."""
-
-    journal: Journal
-    peers: Peers
-    prober: Prober
-    scope: Scope
-    take_over: bool
-    turnstile: Turnstile
 
 
 class DeviceState(NamedTuple):
@@ -52,13 +38,12 @@ class ManagedDevice:
     def __init__(self, name: str, inventory: Inventory, around: Surroundings) -> None:
         self.name, self._around = name, around
         self.wanted, self.experience = Wanted(name, inventory), Experience()
-        self.vetoes = Vetoes(name, self._capacity, around.journal, around.peers, around.take_over)
+        self.vetoes = Vetoes(name, self._capacity, around.journal, around.take_over)
         self.paused_until = 0.0  # infinite if it was released
         self.reconciler: Reconciler | None = None
         self.instance: str | None = None  # the id of the one that has its lease
         self.instance_name: str | None = None
-        self.stopped: asyncio.Future[Any] | None = None  # its last reconciler has logged out
-        self._task: asyncio.Task[None] | None = None
+        self.stopped: asyncio.Future[None] | None = None  # its last reconciler has logged out
         self._open: dict[str, list[Job]] = {}  # standing by: those that have not ended, by policy
         self._told: DeviceReport | None = None
 
@@ -83,11 +68,8 @@ class ManagedDevice:
 
     def drive(self, predecessor: Sequence[str] | None = None, is_changed: bool = False) -> None:
         """`predecessor` has the addresses of an instance whose logins to the device must be ended."""
-        journal, peers, prober, scope, _, turnstile = self._around
-        device = self.wanted.device.tagged(peers.id)
-        reconciler = Reconciler(
-            self.name, device, self.wanted, self.vetoes, self.experience, journal, prober, scope, turnstile
-        )
+        device = self.wanted.device.tagged(self._around.peers.id)
+        reconciler = Reconciler(self.name, device, self.wanted, self.vetoes, self.experience, self._around)
         reconciler.link.predecessor, reconciler.paused_until = predecessor, self.paused_until
         reconciler.refresh() if is_changed else None
         jobs, self._open, self.reconciler = self._jobs(), {}, reconciler
@@ -99,13 +81,12 @@ class ManagedDevice:
                 reconciler.probing.resume(job)
             else:  # only its probes were to come
                 job.announce(last=True)
-        self._task = asyncio.create_task(self._run(reconciler, self.stopped))
+        reconciler.start(self.stopped)
 
     def stand_by(self) -> None:
         """Stop at once, wherever a push has got to. The device keeps its rules."""
-        if self.reconciler and self._task:
-            self._task.cancel()
-            self.stopped = asyncio.gather(self._task, return_exceptions=True)
+        if self.reconciler:
+            self.stopped = self.reconciler.stop()
             self._open = self.reconciler.backlog.everything()
             for job in reversed(self.reconciler.probing.on_trial):
                 self._open.setdefault(job.name, []).insert(0, job)
@@ -202,12 +183,6 @@ class ManagedDevice:
     def _jobs(self) -> list[Job]:
         jobs = (job for each in self._open.values() for job in each)
         return sorted(jobs, key=lambda job: job.queued_at)
-
-    @staticmethod
-    async def _run(reconciler: Reconciler, earlier: asyncio.Future[Any] | None) -> None:
-        if earlier:
-            await asyncio.shield(earlier)
-        await reconciler.run()
 
 
 async def stop_all(devices: Collection[ManagedDevice]) -> None:

@@ -13,6 +13,7 @@ from agentsvc import guard
 from agentsvc.deployments import Job, Probe
 from agentsvc.reports import ProbePair, ProbeReading
 from agentsvc.store.records import Event
+from agentsvc.tasks import wait_at_most
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.probes import Prober, probe_ends
 from agentsvc_policies.address_text import parse_addresses
@@ -138,8 +139,7 @@ class Probing:
         job.probe, self._between, self._current = Probe.NONE, None, None
         job.announce(last=job.ended.is_set())
         if self._name in job.deployment.tripped and all(later.name != job.name for later in self._line):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._pushed.wait(), _ROLLBACK_SECONDS)
+            await wait_at_most(self._pushed, _ROLLBACK_SECONDS)
 
     async def _around(self, job: Job) -> None:
         result, between = job.result, list[Job]()

@@ -18,17 +18,16 @@ from agentsvc.figures import Figures
 from agentsvc.link import Link
 from agentsvc.probing import Probing
 from agentsvc.reports import DeviceReport, DeviceResult, ProbeReading
-from agentsvc.store.journal import Journal
 from agentsvc.store.records import Event
-from agentsvc.turnstile import Turnstile
+from agentsvc.surroundings import Surroundings
+from agentsvc.tasks import Tasks, wait_at_most
 from agentsvc.vetoes import Vetoes
 from agentsvc.wanted import Wanted
 from agentsvc_drivers.cpu import CpuMonitor, CpuSource
 from agentsvc_drivers.device import Device
-from agentsvc_drivers.driver import RuleHits, Scope
+from agentsvc_drivers.driver import RuleHits
 from agentsvc_drivers.errors import DeviceError, Interrupted, LoginRefused, Unreachable, Unusable
 from agentsvc_drivers.platforms import PLATFORMS
-from agentsvc_drivers.probes import Prober
 from agentsvc_policies.errors import InputError
 from agentsvc_policies.model import Policy
 
@@ -57,19 +56,17 @@ class Reconciler:
         wanted: Wanted,
         vetoes: Vetoes,
         experience: Experience,
-        journal: Journal,
-        prober: Prober,
-        scope: Scope,
-        turnstile: Turnstile,
+        around: Surroundings,
     ) -> None:
+        journal, peers, prober, scope, _, turnstile = around
         self.name, self.device, self.wanted, self.vetoes = name, device, wanted, vetoes
         self._journal, self._platform = journal, PLATFORMS[device.platform]
         self._wake, self._connected, self._lock = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         self.wake, self.backlog = self._wake.set, Backlog()
         self.probing = Probing(name, device, prober, self.wake, journal.note)
-        self.link = Link(device, wanted, vetoes, scope, self._repaired)
+        self.link = Link(device, wanted, vetoes, peers, scope, self._repaired)
         self._cpu = CpuMonitor(self._open_cpu)
-        self._turnstile, self.has_tried = turnstile, False
+        self._tasks, self._turnstile, self.has_tried = Tasks(), turnstile, False
         self.experience, self.probing.on_reading = experience, self._observe
         self._to_prepare: asyncio.Queue[Job] = asyncio.Queue()
         self._delivery = Delivery(
@@ -162,14 +159,23 @@ class Reconciler:
             probes=self.probing.latest,
         )
 
-    async def run(self) -> None:
-        try:
-            async with asyncio.TaskGroup() as group:
-                for work in (self._cpu.run, self.probing.run, self._scan, self._prepare):
-                    group.create_task(self._keep_measuring(work))
-                await self._serve()
-        finally:
+    def start(self, earlier: asyncio.Future[None] | None) -> None:
+        """It logs in once the `earlier` reconciler has logged out."""
+        self._tasks.spawn(self._serve(earlier))
+        for work in (self._cpu.run, self.probing.run, self._scan, self._prepare):
+            self._tasks.spawn(self._keep_measuring(work))
+
+    def stop(self) -> asyncio.Future[None]:
+        """It sends no further push from now on. The future ends when it has logged out."""
+
+        async def log_out() -> None:
+            await self._tasks.close()
             await self.link.close()
+
+        self.link.is_retired = True
+        self._connected.clear()
+        self._tasks.cancel()
+        return asyncio.ensure_future(log_out())
 
     async def _open_cpu(self) -> CpuSource:
         async with self._turnstile.turn():
@@ -210,10 +216,10 @@ class Reconciler:
         """The use of the driver, between two pushes."""
         if not (self._connected.is_set() or self._hopeless):
             self._wake.set()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._connected.wait(), 2)
+            await wait_at_most(self._connected, 2)
         try:
-            await asyncio.wait_for(self._lock.acquire(), _LOOK_SECONDS if self._connected.is_set() else 0.01)
+            async with asyncio.timeout(_LOOK_SECONDS if self._connected.is_set() else 0.01):
+                await self._lock.acquire()
         except TimeoutError:
             raise Unreachable(self._error or "it is busy with a change, or has stopped answering") from None
         try:
@@ -223,7 +229,9 @@ class Reconciler:
         finally:
             self._lock.release()
 
-    async def _serve(self) -> None:
+    async def _serve(self, earlier: asyncio.Future[None] | None) -> None:
+        if earlier:
+            await asyncio.shield(earlier)
         backoff = 0.0
         while True:
             self._wake.clear()
@@ -240,9 +248,7 @@ class Reconciler:
                 await asyncio.sleep(_LOGIN_BACKOFF_SECONDS if self._hopeless else min(backoff, 1))
                 pause = 3 * _LONGEST_BACKOFF_SECONDS if isinstance(error, Unusable) else backoff
                 backoff, self._hopeless = min(2 * backoff + 0.1, _LONGEST_BACKOFF_SECONDS), False
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
-                    await self._wake.wait()
+            await wait_at_most(self._wake, pause)
 
     async def _stand_back(self) -> bool:
         """Whether the device is paused. If so, log out, and tell those who wait for it."""

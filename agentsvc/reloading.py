@@ -9,12 +9,13 @@ from pathlib import Path
 from agentsvc.catalog import Active, Catalog
 from agentsvc.dispatch import Dispatcher
 from agentsvc.errors import Conflict
-from agentsvc.managed import ManagedDevice, Surroundings
+from agentsvc.managed import ManagedDevice
 from agentsvc.pauses import Pauses
 from agentsvc.reports import Report
 from agentsvc.review import check_suits
 from agentsvc.store.database import Database
 from agentsvc.store.records import Batch, Event
+from agentsvc.surroundings import Surroundings
 from agentsvc.wanted import Taken
 from agentsvc_drivers.inventory import Inventory, read_inventory
 from agentsvc_drivers.platforms import PLATFORMS

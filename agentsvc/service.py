@@ -24,7 +24,7 @@ from agentsvc.expiry import expire, keep_expiring
 from agentsvc.fleet.fleet import Fleet
 from agentsvc.fleet.following import Following
 from agentsvc.fleet.leases import session_name
-from agentsvc.managed import ManagedDevice, Surroundings, stop_all
+from agentsvc.managed import ManagedDevice, stop_all
 from agentsvc.monitoring import Monitor
 from agentsvc.networks import Networks
 from agentsvc.pauses import Pauses
@@ -40,6 +40,7 @@ from agentsvc.store.engines import Location
 from agentsvc.store.journal import Journal
 from agentsvc.store.news import Position
 from agentsvc.store.records import Batch, Repeated
+from agentsvc.surroundings import Surroundings
 from agentsvc.tasks import Tasks
 from agentsvc.turnstile import Turnstile
 from agentsvc_drivers.driver import Scope

@@ -2,10 +2,9 @@
 
 from typing import Literal
 
-from agentsvc.peers import Peers
 from agentsvc.store.journal import Journal
 from agentsvc_drivers.driver import Plan
-from agentsvc_drivers.errors import Refused, Unreachable
+from agentsvc_drivers.errors import Refused
 from agentsvc_policies.model import Policy
 
 _HINT = "`optimize: true` in its policies may make them fit"
@@ -23,10 +22,8 @@ class Vetoed(Refused):
 
 
 class Vetoes:
-    def __init__(
-        self, device: str, capacity: int | None, journal: Journal, peers: Peers, take_over: bool
-    ) -> None:
-        self._device, self._journal, self._peers = device, journal, peers
+    def __init__(self, device: str, capacity: int | None, journal: Journal, take_over: bool) -> None:
+        self._device, self._journal = device, journal
         self.capacity, self.may_take_over = capacity, take_over
         self.is_ours = False  # this store has written to the device before
 
@@ -59,9 +56,3 @@ class Vetoes:
         if not (self.is_ours or plan.is_empty):
             await self._journal.run(lambda database: database.claim_device(self._device))
             self.is_ours = True
-        self.check_lease()
-
-    def check_lease(self) -> None:
-        """A process that has been frozen may get here before it notices."""
-        if not self._peers.may_drive:
-            raise Unreachable("this instance has lost its lease")

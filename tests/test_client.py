@@ -120,7 +120,7 @@ def test_it_waits_out_a_rate_limit_and_a_paused_device(nft):
 
 def write(site, batch):
     """Into the log, on the service's own loop."""
-    loop = site.service.device(site.name)._task.get_loop()
+    loop = next(iter(site.service._tasks._running)).get_loop()
     asyncio.run_coroutine_threadsafe(site.service.journal.commit(batch), loop).result()
 
 

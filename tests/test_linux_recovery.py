@@ -102,7 +102,10 @@ def test_rules_that_cut_us_off_are_reverted_and_not_tried_for_ever(nft, monkeypa
     reply = nft.start().api.apply({"name": "test", "rules": [{"action": "deny", "service": "tcp/22"}]})
     assert "twice cut our connection" in reply["deployment"]["devices"][0]["error"]
     nft.enforce({"action": "deny", "source": B}, name="later")
-    assert nft.wire.passes(FROM_A, FROM_B) == [False, False]
+    assert nft.wire.passes(FROM_A, FROM_B) == [False, False], (
+        nft.run("nft list ruleset"),
+        nft.api.get("/audit"),
+    )
 
 
 @pytest.mark.parametrize("how", ["removed", "added", "removed while it cannot be listed"])

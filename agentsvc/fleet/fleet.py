@@ -12,7 +12,8 @@ from agentsvc.fleet.following import Following
 from agentsvc.fleet.leases import LEASES_CHANGED, session_name
 from agentsvc.fleet.mail import Mail, notice_for
 from agentsvc.fleet.sharing import Sharing
-from agentsvc.managed import ManagedDevice, Surroundings
+from agentsvc.managed import ManagedDevice
+from agentsvc.surroundings import Surroundings
 from agentsvc.tasks import Tasks
 
 

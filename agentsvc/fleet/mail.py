@@ -16,7 +16,7 @@ from agentsvc.store.database import Database
 from agentsvc.store.engines import CHANNEL
 from agentsvc.store.journal import Journal
 from agentsvc.store.tables import messages
-from agentsvc.tasks import Tasks
+from agentsvc.tasks import Tasks, wait_at_most
 from agentsvc_drivers.errors import DeviceError, Unreachable
 from agentsvc_policies.errors import InputError
 
@@ -51,8 +51,7 @@ class Mail:
 
     async def run(self, respond: Callable[[Any], Awaitable[Any]]) -> None:
         while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.wake.wait(), _LOOK_SECONDS)
+            await wait_at_most(self.wake, _LOOK_SECONDS)
             self.wake.clear()
             with suppress(StoreError):
                 for id, body in await self._journal.run(partial(_receive, self._peers.id)):

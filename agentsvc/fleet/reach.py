@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from agentsvc.managed import ManagedDevice
+from agentsvc.tasks import Tasks
 from agentsvc.turnstile import Turnstile
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.driver import Facts, Scope
@@ -24,7 +25,8 @@ class Reach:
     def __init__(self, scope: Scope, turnstile: Turnstile) -> None:
         self._scope, self._turnstile = scope, turnstile
         self._settings: dict[str, Device] = {}
-        self._trials: dict[str, asyncio.Task[None]] = {}
+        self._trials: dict[str, asyncio.Future[None]] = {}
+        self._tasks = Tasks()
         self._fine_at: dict[str, float] = {}
         self.addresses: dict[str, list[str]] = {}
         self.able: set[str] = set()
@@ -43,7 +45,7 @@ class Reach:
             if reconciler or device.is_paused:
                 self._stop(name)
             elif name not in self.able and name not in self._trials:
-                self._trials[name] = asyncio.create_task(self._try(name))
+                self._trials[name] = self._tasks.spawn(self._try(name))
             if reconciler and reconciler.is_connected and device.wanted.facts:
                 self._succeeded(name, device.wanted.facts)
             if not (reconciler and reconciler.has_tried) or reconciler.is_connected or device.is_paused:
@@ -52,7 +54,7 @@ class Reach:
                 self.able.discard(name)
 
     async def close(self) -> None:
-        await asyncio.gather(*filter(None, map(self._stop, list(self._trials))), return_exceptions=True)
+        await self._tasks.close()
 
     async def _try(self, name: str) -> None:
         """The address comes first: under a default deny, the login works only once that is exempt."""
@@ -77,7 +79,6 @@ class Reach:
         self.able.add(name)
         self.addresses[name] = list(facts.connection.clients if facts.connection else ())
 
-    def _stop(self, name: str) -> asyncio.Task[None] | None:
+    def _stop(self, name: str) -> None:
         if trial := self._trials.pop(name, None):
             trial.cancel()
-        return trial

@@ -17,13 +17,14 @@ from agentsvc.errors import StoreError
 from agentsvc.fleet.heartbeat import BEAT_SECONDS, Heartbeat
 from agentsvc.fleet.leases import LEASE_SECONDS, Lease, Leases, Member, View, session_name
 from agentsvc.fleet.reach import Reach
-from agentsvc.managed import STATE, DeviceState, ManagedDevice, Surroundings, stop_all
+from agentsvc.managed import STATE, DeviceState, ManagedDevice, stop_all
 from agentsvc.peers import InstanceReport, Profile
 from agentsvc.reconciler import Reconciler
 from agentsvc.store.database import Database
 from agentsvc.store.engines import servers
 from agentsvc.store.records import Event
-from agentsvc.tasks import Tasks
+from agentsvc.surroundings import Surroundings
+from agentsvc.tasks import Tasks, wait_at_most
 from agentsvc.wanted import Others
 
 _SHORTEST_SECONDS = 0.03
@@ -111,8 +112,7 @@ class Sharing:
     async def _keep_beating(self) -> None:
         while True:
             await asyncio.sleep(_SHORTEST_SECONDS)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.wake.wait(), BEAT_SECONDS)
+            await wait_at_most(self.wake, BEAT_SECONDS)
             self.wake.clear()
             try:
                 await self._beat()

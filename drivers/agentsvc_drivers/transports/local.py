@@ -46,7 +46,8 @@ class LocalStream:
         """End of input lets a running command finish, so that no tool is left with half a batch."""
         self._input.close()
         try:
-            await asyncio.wait_for(self._process.wait(), 2)
+            async with asyncio.timeout(2):
+                await self._process.wait()
         except TimeoutError:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
