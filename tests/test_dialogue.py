@@ -126,7 +126,7 @@ async def test_no_more_than_the_window_is_in_flight():
                 return data
 
             stream.write, stream.read = counted_write, counted_read
-            await asyncio.wait_for(terminal.configure([Block("ip access-list extended A", LINES[:100])]), 30)
+            await asyncio.wait_for(terminal.configure([Block("ip access-list extended A", LINES[:100])]), 30)  # noqa: TID251
     assert most == 10
 
 
