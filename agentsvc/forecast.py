@@ -15,6 +15,7 @@ from agentsvc_drivers.driver import Work
 _KEPT = 16  # for each kind and each doubling of size, so that a flood of small pushes displaces no large one
 _RECENT = 5  # of those, how many correct the fit for the device's present state
 _REFIT_EVERY = 50  # pushes of a size that is well known
+_SMALL, _SMALL_REFITS = 3, (0, 1, 4, 13)  # a fit costs as much as a push of one block, so those cause few
 _FEWEST_ERRORS = 12  # with fewer, the interval is a factor of two each way
 _TAIL = 0.03  # the share of past errors that the interval leaves out at each end
 _REACH = 4  # a size is known if one within this factor of it has been measured
@@ -86,7 +87,8 @@ class Forecast:
         if (estimate := self._estimate(sample)) and estimate[3]:
             sample = sample._replace(error=math.log(ms / estimate[1]))
         alike, self._recorded, self.is_saved = self._alike(sample), self._recorded + 1, False
-        if len(alike) < _KEPT or self._recorded % _REFIT_EVERY == 0:
+        is_news = len(alike) < _KEPT and (sample.size > _SMALL or len(alike) in _SMALL_REFITS)
+        if is_news or self._recorded % _REFIT_EVERY == 0:
             self._fits.clear()
         alike.append(sample)
 

@@ -33,10 +33,12 @@ _SETS = {
         "nft 'add table ip peer; add set ip peer s { type ipv4_addr; }; add chain ip peer c"
         " { type filter hook prerouting priority -300; }; add rule ip peer c ip saddr @s drop'",
         "nft add element ip peer s {{ {} }}",
+        "nft list set ip peer s",
     ),
     "linux_iptables": (
         "ipset create peer hash:ip; iptables -t raw -A PREROUTING -m set --match-set peer src -j DROP",
         "ipset add peer {}",
+        "ipset list peer",
     ),
 }
 
@@ -161,26 +163,31 @@ def stores(trial: Trial) -> Iterator[Figure]:
 def _nornir(
     rig: Rig, names: Sequence[str], platform: str, fresh: Iterator[str]
 ) -> list[Callable[[int], dict[str, float]]]:
-    """Logged in already, and told the prompt."""
+    """Logged in already: as it comes, and tuned."""
     ConnectionPluginRegister.auto_register()
     options = {name: ConnectionOptions(extras=netmiko_login.options(rig.device(name))) for name in names}
     hosts = Hosts({n: Host(n, platform="linux", connection_options={"netmiko": options[n]}) for n in names})
-    make, add = _SETS[platform]
+    make, add, listing = _SETS[platform]
 
-    def run(workers: int, command: str) -> None:
+    def run(workers: int, command: str, prompt: str | None = r"# $") -> list[str]:
         nornir = Nornir(Inventory(hosts), runner=ThreadedRunner(workers))
-        results = nornir.run(netmiko_send_command, command_string=command, expect_string=r"# $")
+        results = nornir.run(netmiko_send_command, command_string=command, expect_string=prompt)
         results.raise_on_error()
         expect(not any("rror" in each.result for each in results.values()), "Nornir's command failed")
+        return [each.result for each in results.values()]
 
-    def contender(workers: int, _: int) -> dict[str, float]:
-        return {f"Nornir, {workers} workers": timed(run, workers, add.format(next(fresh)))}
+    def contender(workers: int, prompt: str | None, _: int) -> dict[str, float]:
+        address = next(fresh)
+        seconds = timed(run, workers, add.format(address), prompt)
+        listed = run(workers, listing)
+        expect(all(address in text for text in listed), "a block of Nornir's is missing")
+        return {f"Nornir, {workers} workers{', told the prompt' * bool(prompt)}": seconds}
 
     rig.stack.callback(Nornir(Inventory(hosts), runner=ThreadedRunner(max(_WORKERS))).close_connections)
     for name in names:
         rig.lab.sandbox.run(name, make)
     run(min(_WORKERS), "true")
-    return [partial(contender, workers) for workers in _WORKERS]
+    return [partial(contender, min(_WORKERS), None), partial(contender, max(_WORKERS), r"# $")]
 
 
 def _shared(service: Service) -> None:
