@@ -74,7 +74,8 @@ class BodyGate:
             _check_size(received)
             return message
 
-        await self._app(scope, guarded, send)
+        # A file's response reads too, to notice a hang-up, and the files of /docs need no token.
+        await self._app(scope, receive if scope["path"].startswith("/docs/") else guarded, send)
 
 
 def _check_size(size: int) -> None:
