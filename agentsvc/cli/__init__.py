@@ -25,7 +25,7 @@ from agentsvc.cli.common import Commands
 def main() -> None:
     """Turn security decisions into enforced firewall rules, and measure what that cost.
 
-    Any option can also come from a variable: --state from AGENTSVC_STATE, and so on.
+    Settings can also come from variables: --state from AGENTSVC_STATE, and so on.
     Exit status: 0 done, 1 a failure or finding, 2 bad usage or input.
 
     \b

@@ -1,6 +1,6 @@
 """Commands that ask the service for a change."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,6 +23,8 @@ from agentsvc_policies.errors import InputError, Problem
 
 Json = Mapping[str, Any]
 
+_TRAFFIC = ("latency_ms", ".2f", "latency {} ms"), ("throughput_mbps", ",.0f", "{} Mbit/s")
+
 change_options = together(
     option(
         "--wait",
@@ -31,7 +33,7 @@ change_options = together(
         show_default=True,
         help="Seconds to wait for devices.",
     ),
-    option("--dry-run", is_flag=True, help="Show what would be sent, and change nothing."),
+    option("--dry-run", is_flag=True, help="Show what would be sent, and its forecast. Changes nothing."),
     option("--probe/--no-probe", default=None, help="Probe before and after.  [default: all but blocks]"),
     click.option(
         "--confirm",
@@ -57,7 +59,7 @@ def apply(file: IO[bytes], url: str, token: str | None, folder: Path, as_json: b
 
     \b
     Example:
-      agentsvc apply policies/examples/server-default-deny.yaml --dry-run
+      agentsvc apply policies/examples/ssh-scanners.yaml --dry-run
     """
     from agentsvc.client import ApiError
 
@@ -96,7 +98,7 @@ def rollback(name: str, url: str, token: str | None, folder: Path, as_json: bool
 
     \b
     Example:
-      agentsvc rollback web-server --version 3
+      agentsvc rollback ssh-scanners --version 1
     """
     reply = connect(url, token, folder).roll_back(name, **options)
     _finish(reply, [reply], as_json)
@@ -208,6 +210,8 @@ def _describe(reply: Json) -> list[str]:
         for when, probed in (result["probes"] or {}).items():
             reasons = (probed or {}).get("not_measured", {})
             lines += (f"    no {key} {when}: {why}" for key, why in reasons.items() if why != NOT_ASKED)
+        if result["status"] == "planned" and not result["error"]:
+            lines += (f"    # {line}" for line in _forecast(result))
         lines += (f"    {command}" for command in result["commands"] or ())
         if result["verdicts"]:
             lines += (f"    # {line}" for line in change_lines(result["verdicts"]))
@@ -227,13 +231,27 @@ def _figures(result: Json) -> str:
     if (mean := (result["cpu_percent"] or {}).get("mean")) is not None:
         figures.append(f"CPU {mean:.0f}%")
     if (result["probes"] or {}).get("after"):
-        for figure, form, label in (
-            ("latency_ms", ".2f", "latency {} ms"),
-            ("throughput_mbps", ",.0f", "{} Mbit/s"),
-        ):
+        for figure, form, label in _TRAFFIC:
             if readings := before_and_after(result["probes"], figure, form):
                 figures.append(label.format(readings))
     return "  ".join(figures)
+
+
+def _forecast(result: Json) -> Iterator[str]:
+    if ms := result["predicted_ms"]:
+        yield f"would take about {ms['median']:,.1f} ms ({ms['low']:,.1f} to {ms['high']:,.1f})"
+    elif reason := result["not_measured"].get("predicted_ms"):
+        yield f"no forecast: {reason}"
+    if result["entries"] is not None:
+        capacity = f" of at most {result['capacity']:,}" if result["capacity"] else ""
+        yield f"entries afterwards: {result['entries']:,}{capacity}"
+    effects = [
+        label.format(f"{effect['before']:{form}} > {effect['after']:{form}}")
+        for figure, form, label in _TRAFFIC
+        if (effect := (result["expected"] or {}).get(figure))
+    ]
+    if effects:
+        yield f"expected for other traffic: {'  '.join(effects)}"
 
 
 def _until(claim: Json) -> str:

@@ -41,12 +41,12 @@ def token() -> None:
     "--delegate", "destinations", multiple=True, help="A destination that it may block with no source."
 )
 @click.option("--default-ttl", help="For its blocks that have none.  [default: 1h]")
-@click.option("--max-ttl", help="[default: 24h]")
+@click.option("--max-ttl", help="A longer block is refused.  [default: 24h]")
 @click.option("--max-entries", type=int, help="How many it may hold in all.  [default: 10000]")
 @click.option(
     "--ipv4-space", type=int, metavar="LENGTH", help="As many addresses as this prefix.  [default: 12]"
 )
-@click.option("--ipv6-space", type=int, metavar="LENGTH", help="[default: 36]")
+@click.option("--ipv6-space", type=int, metavar="LENGTH", help="The same for IPv6.  [default: 36]")
 @click.option("--rate", type=float, help="Requests a second.  [default: 200]")
 @database_option
 @service_options
