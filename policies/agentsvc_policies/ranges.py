@@ -32,11 +32,6 @@ def size(ranges: Ranges) -> int:
     return sum(ranges[1::2]) - sum(ranges[::2])
 
 
-def covers(ranges: Ranges, start: int, stop: int) -> bool:
-    index = bisect_right(ranges, start)
-    return index % 2 == 1 and ranges[index] >= stop
-
-
 def overlap(a: Ranges, b: Ranges) -> bool:
     """Whether they share a value. The cost follows the smaller of the two."""
     small, large = (a, b) if len(a) < len(b) else (b, a)
