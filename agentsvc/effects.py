@@ -30,7 +30,7 @@ class Effects:
 
     def record(self, observation: Observation) -> None:
         alike = self._by_depth.setdefault(observation.depth.bit_length(), deque(maxlen=5))
-        if observation not in alike:
+        if not alike or observation.at > alike[-1].at:
             alike.append(observation)
 
     def expect(self, before: int, after: int) -> Expected | None:

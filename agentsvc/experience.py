@@ -35,16 +35,19 @@ class Experience:
 
     def merge(self, body: str) -> None:
         data = json.loads(body)
-        self.forecast.merge(map(Sample._make, data["pushes"]))
+        self.forecast.merge(
+            map(lambda row: Sample(*row), data["pushes"])
+        )  # a new field goes last, with a default
         for observation in data["probes"]:
             self.effects.record(Observation(*observation))
 
 
 def add(database: Database, device: str, experience: Experience) -> None:
     """From another process. A running service picks it up."""
-    for _, _, body in _newer(database, {device: None}):
-        experience.merge(body)
-    _store(database, {device: experience.body()})
+    with database.transaction():
+        for _, _, body in _newer(database, {device: None}):
+            experience.merge(body)
+        _store(database, {device: experience.body()})
 
 
 async def exchange(journal: Journal, devices: Mapping[str, Experience]) -> None:
@@ -54,10 +57,14 @@ async def exchange(journal: Journal, devices: Mapping[str, Experience]) -> None:
         for name, at, body in await journal.run(lambda database: _newer(database, known)):
             devices[name].merge(body)
             devices[name].stored_at = at
-        for name, each in devices.items():
-            if not (each.is_saved and each.forecast.is_saved):
-                bodies = {name: each.body()}
-                each.stored_at = await journal.run(lambda database: _store(database, bodies))  # noqa: B023
+    unsaved = {name: each for name, each in devices.items() if not (each.is_saved and each.forecast.is_saved)}
+    bodies = {name: each.body() for name, each in unsaved.items()}
+    try:
+        at = await journal.run(lambda database: _store(database, bodies)) if bodies else 0
+    except StoreError:
+        at = 0
+    for each in unsaved.values():
+        each.stored_at, each.is_saved = at or each.stored_at, each.is_saved and bool(at)
 
 
 def _newer(database: Database, known: Mapping[str, float | None]) -> list[tuple[str, float, str]]:

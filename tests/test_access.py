@@ -61,6 +61,7 @@ def test_every_route_against_every_role(nft):
         for role, token in tokens.items():
             assert status(route, token) in ((200, 400, 404, 422) if role in roles else (403,)), (route, role)
     assert status("get /healthz", None) == status("get /docs", None) == status("get /", None) == 200
+    assert "SwaggerUIBundle" in requests.get(f"{nft.url}/docs/swagger-ui-bundle.js").text
 
 
 @pytest.mark.parametrize(

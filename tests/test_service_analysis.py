@@ -32,7 +32,9 @@ def test_a_dry_run_says_which_packets_change_among_all_the_policies(fleet):
     )
     exempt = {"name": "new", "rules": [{"action": "deny", "in_interface": "lo"}]}
     assert fleet.api.apply(exempt, dry_run=True)["deployment"]["devices"][0]["verdicts"]["equivalent"]
-    assert "# permit -> unmatched" in fleet.cli("withdraw", "friends", "--dry-run").stdout
+    printed = fleet.cli("withdraw", "friends", "--dry-run").stdout
+    assert "# permit -> unmatched" in printed
+    assert "# entries afterwards: " in printed
 
 
 def test_an_analysis_that_cannot_finish_holds_nothing_up(fleet, monkeypatch):

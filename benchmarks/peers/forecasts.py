@@ -7,7 +7,7 @@ from typing import Any
 
 from peers.figures import Figure, limit
 from peers.rig import OURS, WAIT, Client, rig_for
-from peers.trial import Trial
+from peers.trial import Trial, expect
 
 _UNJUDGED, _JUDGED = 50, 100
 
@@ -25,7 +25,8 @@ def forecast(trial: Trial) -> Iterator[Figure]:
             ):
                 planned = client.call(method, f"{path}?dry_run=true", policy) if number >= 0 else None
                 ms = client.call(method, path + WAIT, policy).device["timing_ms"]["total"]
-                if predicted := planned and planned.device["predicted_ms"]:
+                if planned:
+                    expect(predicted := planned.device["predicted_ms"], "a dry run had no forecast")
                     errors.append(100 * abs(predicted["median"] / ms - 1))
                     held.append(predicted["low"] <= ms <= predicted["high"])
     yield limit("Forecast, median error, 20%", median(errors), 20, "%", len(errors))
