@@ -35,9 +35,7 @@ class Experience:
 
     def merge(self, body: str) -> None:
         data = json.loads(body)
-        self.forecast.merge(
-            map(lambda row: Sample(*row), data["pushes"])
-        )  # a new field goes last, with a default
+        self.forecast.merge(Sample(*row) for row in data["pushes"])  # a new field goes last, with a default
         for observation in data["probes"]:
             self.effects.record(Observation(*observation))
 
