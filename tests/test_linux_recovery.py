@@ -1,12 +1,15 @@
 """The revert timer, drift in long lists, and least privilege, on Linux."""
 
+import asyncio
 import re
 
 import pytest
 
 from agentsvc_drivers.errors import Refused, Unreachable
+from agentsvc_drivers.inventory import read_inventory
 from agentsvc_drivers.linux import driver, revert, scan, tools
 from agentsvc_drivers.linux.platform import Linux
+from agentsvc_drivers.shell import Shell
 from agentsvc_drivers.transports import ssh
 from agentsvc_policies import composition
 from tests.conftest import ROOT, eventually, hosts
@@ -102,10 +105,20 @@ def test_rules_that_cut_us_off_are_reverted_and_not_tried_for_ever(nft, monkeypa
     reply = nft.start().api.apply({"name": "test", "rules": [{"action": "deny", "service": "tcp/22"}]})
     assert "twice cut our connection" in reply["deployment"]["devices"][0]["error"]
     nft.enforce({"action": "deny", "source": B}, name="later")
-    assert nft.wire.passes(FROM_A, FROM_B) == [False, False], (
-        nft.run("nft list ruleset"),
-        nft.api.get("/audit"),
-    )
+    assert nft.wire.passes(FROM_A, FROM_B) == [False, False]
+
+
+@pytest.mark.parametrize("transport", ["ssh", "telnet"])
+async def test_a_command_that_was_cut_off_is_not_delivered_later(nft, monkeypatch, transport):
+    inventory = nft.inventory(**nft.lab.changes_for(nft.device, transport))
+    shell = await Shell.open(read_inventory(inventory).devices[nft.name])
+    nft.run("nft 'add table ip cut; add chain ip cut c { type filter hook input priority 0; policy drop; }'")
+    monkeypatch.setattr("agentsvc_drivers.shell.SILENCE_SECONDS", 0.1)
+    with pytest.raises(Unreachable):
+        await shell.run("nft flush ruleset")
+    await shell.close()
+    await asyncio.sleep(0.05)
+    assert nft.run("ss --no-header --tcp state fin-wait-1", "service") == ""
 
 
 @pytest.mark.parametrize("how", ["removed", "added", "removed while it cannot be listed"])

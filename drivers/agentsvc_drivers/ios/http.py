@@ -13,7 +13,14 @@ from agentsvc_drivers.device import Device
 from agentsvc_drivers.errors import LoginRefused, Refused, Unreachable, Unusable
 from agentsvc_drivers.ios.cli import SLOW_COMMAND_SECONDS, Cli, refusal
 from agentsvc_drivers.transports import certificates
-from agentsvc_drivers.transports.stream import CONNECT_SECONDS, SILENCE_SECONDS, TcpMeter, Traffic, reaching
+from agentsvc_drivers.transports.stream import (
+    CONNECT_SECONDS,
+    SILENCE_SECONDS,
+    TcpMeter,
+    Traffic,
+    reaching,
+    take_up,
+)
 from agentsvc_policies.ios.planner import Block
 
 _LINES_A_REQUEST = 200  # no limit is documented; a request that fails stops those after it
@@ -149,7 +156,7 @@ class Http(Cli):
         if event in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
             if event.startswith("connection.connect"):
                 self._earlier = self.traffic()
-            self._meter = TcpMeter(details["return_value"].get_extra_info("socket"))
+            self._meter = take_up(details["return_value"].get_extra_info("socket"))
         elif event == "http11.response_closed.started":
             self.traffic()  # the last reading of a connection that may be about to close
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.errors import DeviceError, LoginRefused, Unreachable, Unusable, one_line
-from agentsvc_drivers.transports.stream import CONNECT_SECONDS, TcpMeter, reaching
+from agentsvc_drivers.transports.stream import CONNECT_SECONDS, TcpMeter, reaching, take_up
 
 T = TypeVar("T")
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # it logs tracebacks of errors that it also raises
@@ -45,7 +45,7 @@ def connect(device: Device, device_type: str) -> Any:
 
 
 def meter(connection: Any) -> TcpMeter:
-    return TcpMeter(connection.remote_conn.get_transport().sock)
+    return take_up(connection.remote_conn.get_transport().sock)
 
 
 async def call(device: Device, function: Callable[..., T], *arguments: Any) -> T:

@@ -11,7 +11,7 @@ import asyncssh
 from agentsvc_drivers.device import Login
 from agentsvc_drivers.errors import Unreachable
 from agentsvc_drivers.transports.host_keys import algorithms, explained, known_hosts
-from agentsvc_drivers.transports.stream import CONNECT_SECONDS, SILENCE_SECONDS, TcpMeter, Traffic
+from agentsvc_drivers.transports.stream import CONNECT_SECONDS, SILENCE_SECONDS, TcpMeter, Traffic, take_up
 
 _SLOWEST_UPLOAD = 8000  # bytes a second; routers have been seen to take 16,000
 _TERMINAL: dict[str, Any] = {"term_type": "vt100", "term_size": (511, 24)}
@@ -22,7 +22,7 @@ class SshStream:
         self, connection: asyncssh.SSHClientConnection, process: asyncssh.SSHClientProcess[bytes]
     ) -> None:
         self._connection, self._process = connection, process
-        self._meter = TcpMeter(connection.get_extra_info("socket"))
+        self._meter = take_up(connection.get_extra_info("socket"))
 
     @classmethod
     async def open(cls, login: Login, command: str | None) -> "SshStream":

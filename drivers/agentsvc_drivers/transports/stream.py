@@ -57,6 +57,16 @@ class TcpMeter:
         return self._traffic
 
 
+def take_up(connection: socket.socket) -> TcpMeter:
+    """Have the connection drop what it has not delivered when it is closed, and count what it carries.
+
+    Or else the kernel goes on sending, and a command from before a cut could run after our next read-back.
+    """
+    with suppress(OSError, ValueError):  # it has closed already
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    return TcpMeter(connection)
+
+
 class Trusted(NamedTuple):
     """A host key or a certificate that a host presents."""
 

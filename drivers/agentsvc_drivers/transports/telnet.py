@@ -9,7 +9,7 @@ import telnetlib3
 
 from agentsvc_drivers.device import Login
 from agentsvc_drivers.errors import Unreachable
-from agentsvc_drivers.transports.stream import CONNECT_SECONDS, TcpMeter, Traffic, reaching
+from agentsvc_drivers.transports.stream import CONNECT_SECONDS, Traffic, reaching, take_up
 
 
 class TelnetStream:
@@ -17,7 +17,7 @@ class TelnetStream:
         self._reader, self._writer = reader, writer
         connection = writer.get_extra_info("socket")
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self._meter = TcpMeter(connection)
+        self._meter = take_up(connection)
 
     @classmethod
     async def open(cls, login: Login) -> "TelnetStream":
@@ -54,4 +54,6 @@ class TelnetStream:
         return self._meter.read()
 
     async def close(self) -> None:
+        if transport := self._writer.transport:
+            transport.abort()
         self._writer.close()
