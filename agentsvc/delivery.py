@@ -165,7 +165,7 @@ class Delivery:
 
     def _enforced(self, tasks: list[Task], plan: Plan, figures: Figures) -> None:
         jobs = [job for task in tasks for job in task]
-        work, weight = self.link.driver.work(plan), sum(job.weight for job in jobs)
+        work, weight = self.link.work, sum(job.weight for job in jobs)
         self._predict([job.result for job in jobs], work, weight)  # it knows nothing of this push yet
         self.error, self.link.depth = None, work.depth
         for task in tasks:

@@ -9,7 +9,7 @@ from agentsvc.peers import Peers
 from agentsvc.vetoes import Room, Vetoed, Vetoes
 from agentsvc.wanted import Wanted
 from agentsvc_drivers.device import Device
-from agentsvc_drivers.driver import Plan, Scope
+from agentsvc_drivers.driver import Plan, Scope, Work
 from agentsvc_drivers.errors import Drifted, Final, Refused, Unreachable, Unusable
 from agentsvc_drivers.platforms import PLATFORMS
 from agentsvc_drivers.threads import compute
@@ -35,6 +35,7 @@ class Link:
         self.installed = False  # it holds rules of agentsvc
         self.entries: int | None = None
         self.depth = 0
+        self.work: Work  # of the last push
         self.drift: str | None = None  # found, and not yet repaired
         self.predecessor: Sequence[str] | None = None  # the addresses of an instance that may be logged in
 
@@ -83,6 +84,7 @@ class Link:
                     plan: Plan = await compute(weight + looked * (self.entries or 0), self.driver.plan)
                 await self._vetoes.approve(plan, room, self.entries or 0)
                 self._check_is_driver()
+                self.work = self.driver.work(plan)  # now, since pushing uses a plan up
                 with figures.phase("push"):
                     await self.driver.push(plan)
                 with figures.phase("verify"):

@@ -80,7 +80,10 @@ def test_a_dry_run_has_a_forecast_once_a_change_has_been_timed_even_before_a_res
     assert (
         0 < result["predicted_ms"]["low"] < result["predicted_ms"]["median"] < result["predicted_ms"]["high"]
     )
-    assert site.enforce(*feed(hosts(30))["rules"])["predicted_ms"]
+    assert site.enforce(*feed(hosts(30))["rules"], name="feed")["predicted_ms"]
+    long = feed(hosts(400, 241))  # a router builds a new list for it
+    replies = [site.api.apply(long, dry_run=dry)["deployment"]["devices"][0] for dry in (True, False)]
+    assert replies[0]["predicted_ms"] == replies[1]["predicted_ms"]
 
 
 def test_a_dry_run_expects_what_the_probes_have_shown(nft):
