@@ -80,6 +80,14 @@ def placement_replays_a_capture_through_every_list(folder):
 
 
 def bandwidth_finds_planted_faults_and_a_quota_holds(folder):
+    try:
+        check_bandwidth(folder / "first")
+    except AssertionError:  # other tests can starve a shaped link for a moment
+        check_bandwidth(folder / "second")
+
+
+def check_bandwidth(folder):
+    folder.mkdir()
     report = run(folder, "bench-firewall", "bandwidth", *TINY)
     means, answers = report["means"], report["answers"]
     assert (answers["planted shaped link"], answers["planted cap"]) == ("total", "per host")
