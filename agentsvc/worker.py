@@ -63,6 +63,9 @@ def _start() -> tuple["subprocess.Popen[bytes]", Connection]:
 
 def serve() -> None:
     """The other process. It ends with the service."""
+    import agentsvc_policies.analysis.optimiser
+    import agentsvc_policies.analysis.reports  # noqa: F401
+
     os.nice(10)
     service = Connection(0)
     with suppress(EOFError, OSError):
