@@ -8,6 +8,7 @@ import pytest
 from agentsvc.client import ApiError
 from agentsvc_drivers.errors import Unreachable
 from agentsvc_drivers.ios import scan, swap
+from agentsvc_drivers.ios.cli import Cli
 from agentsvc_drivers.ios.platform import Ios
 from agentsvc_policies.ios import edits
 from tests.conftest import cli, eventually
@@ -346,23 +347,51 @@ def test_a_swap_is_undone_if_no_new_login_works(xe, monkeypatch):
     assert not timer_is_pending(xe)
 
 
-def test_a_swap_that_is_cut_off_is_reverted_by_the_timer_and_done_again(xe):
+def test_a_swap_that_is_cut_off_is_reverted_by_the_timer_and_done_again(xe, monkeypatch):
+    async def cut_once_between_the_bindings(*arguments):
+        xe.misbehave(**next(settings, {"minute_seconds": 60}))
+        await configure(*arguments)
+
     xe.enforce(DENY_A, name="first")
-    xe.misbehave(minute_seconds=0.5, cut_after=len(HOSTS) + 8)  # between the two bindings
+    settings, configure = iter([{"minute_seconds": 0.5, "cut_after": 3}]), Cli.configure_timed
+    monkeypatch.setattr(Cli, "configure_timed", cut_once_between_the_bindings)
+    reverts = xe.ios("show logging | include ROLLBACK_START")
     with traffic(xe, [FROM_A, FROM_B], [False, True]):
         assert post(xe, MANY)["status"] == "enforced"
-    assert "ROLLBK_CNFMD_CHG_ROLLBACK_START" in xe.ios("show logging")
+    assert xe.ios("show logging | include ROLLBACK_START") not in reverts
     assert not timer_is_pending(xe)
     assert len(lists(xe)) == 1
+
+
+@pytest.mark.parametrize("is_lock_out", [False, True])
+def test_only_rules_that_twice_needed_the_timer_are_given_up(xe, monkeypatch, is_lock_out):
+    async def cut_off(self, timed):
+        if next(cuts, None) is None:
+            return await confirm(self, timed)
+        xe.ios("configure revert now")
+        raise Unreachable("no answer")
+
+    xe.enforce(DENY_A, name="first")
+    cuts, confirm = iter(range(2)), swap.Swapper._confirm_anew
+    monkeypatch.setattr(swap.Swapper, "_confirm_anew", cut_off)
+    if is_lock_out:
+        monkeypatch.setattr(swap, "_TIMER_SECONDS", 0)
+    [result] = post(xe, {"action": "permit", "source": B}, MANY)["devices"]
+    assert (result["status"], "twice cut" in (result["error"] or "")) == (
+        "failed" if is_lock_out else "enforced",
+        is_lock_out,
+    )
+    xe.enforce(MANY, name="other")
+    assert xe.wire.passes(FROM_A, Packet(HOSTS[0], SERVER)) == [False, False]
 
 
 def test_somebody_elses_timer_is_never_confirmed(xe):
     xe.enforce(DENY_A)
     with xe.console() as console:
         console.run("configure terminal revert timer 30")
-    deployment = post(xe, MANY, wait=1)
-    assert deployment["status"] == "pending"
-    assert "revert timer is running" in deployment["devices"][0]["error"]
+    reply = xe.api.apply({"name": "test", "rules": [MANY]}, wait=0)
+    assert "revert timer is running" in eventually(lambda: xe.results_of(reply)[0]["error"])
+    assert xe.status_of(reply) == "pending"
     assert timer_is_pending(xe)
     xe.ios("configure confirm")
     eventually(lambda: xe.wire.passes(Packet(HOSTS[0], SERVER)) == [False])

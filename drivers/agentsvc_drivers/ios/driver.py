@@ -168,6 +168,7 @@ class IosDriver(Driver[Plan]):
     def put(self, name: str, policy: Policy | None) -> None:
         self._unsettled |= self._layout.put(name, policy)
         self._named.update(self._layout.sample(name, _SAMPLE))
+        self._swapper.put(name, policy)
 
     def plan(self) -> Plan:
         try:

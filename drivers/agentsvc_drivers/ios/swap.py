@@ -9,8 +9,10 @@ from agentsvc_drivers.ios.cli import TIMER_MINUTES, Cli
 from agentsvc_drivers.ios.hardware import HardwareWatch
 from agentsvc_policies.ios import output, planner
 from agentsvc_policies.ios.output import Slot
+from agentsvc_policies.model import Policy
 
-_REVERT_SECONDS = TIMER_MINUTES * 60 + 20  # by then, a timer that we armed has run out and done its work
+_TIMER_SECONDS = TIMER_MINUTES * 60
+_REVERT_SECONDS = _TIMER_SECONDS + 20  # by then, a timer that we armed has run out and done its work
 _GIVE_UP_SECONDS = 600
 
 
@@ -31,10 +33,20 @@ class Swapper:
     def __init__(self, log_in: Callable[[], Awaitable[Cli]], hardware: HardwareWatch) -> None:
         self._log_in, self._hardware = log_in, hardware
         self._pending_since: float | None = None
-        self._cut_off: list[float] = []  # when swaps in a row have lost the connection
+        self._risky: dict[str, Policy] = {}  # what could lock us out: all but the blocks
+        self._blamed: dict[str, Policy] = {}  # what that was for the swaps in `_cut_off`
+        self._cut_off: list[float] = []  # when swaps in a row began that lost the connection
+
+    def put(self, name: str, policy: Policy | None) -> None:
+        if policy and not policy.is_block:
+            self._risky[name] = policy
+        else:
+            self._risky.pop(name, None)
 
     async def await_stray_timer(self, cli: Cli) -> None:
         """After a new login, a running timer may be one that we left, about to undo what we see."""
+        if self._cut_off and time.monotonic() < self._cut_off[-1] + _TIMER_SECONDS:
+            self._cut_off.pop()  # we are back without the timer's help, so the lists were not the cause
         if not await cli.timer_is_pending():
             self._pending_since = None
             return
@@ -46,7 +58,8 @@ class Swapper:
         self, cli: Cli, wanted: dict[Slot, str | None], bound: Mapping[Slot, str], timed: bool
     ) -> None:
         """Bind, read back, and confirm over a new login. On any failure the old lists are bound again."""
-        if len(self._cut_off) >= 2 and time.monotonic() < self._cut_off[-1] + _GIVE_UP_SECONDS:
+        started, strikes = time.monotonic(), self._cut_off if self._risky == self._blamed else []
+        if len(strikes) >= 2 and started < strikes[-1] + _GIVE_UP_SECONDS:
             raise Refused("binding new lists has twice cut our connection; not trying again for ten minutes")
         if timed and await cli.timer_is_pending():
             raise Unreachable("somebody else's revert timer is running on the router; waiting for it to end")
@@ -61,9 +74,9 @@ class Swapper:
             await self._undo(cli, {slot: bound.get(slot) for slot in wanted})
             raise
         except Unreachable:
-            self._cut_off.append(time.monotonic())
+            self._blamed, self._cut_off = self._risky.copy(), [*strikes, started]
             raise
-        self._cut_off.clear()
+        strikes.clear()
 
     async def _confirm_anew(self, timed: bool) -> None:
         """The connection that we have may outlive a lock-out, so only a new one proves that there is none."""
