@@ -139,7 +139,7 @@ class Delivery:
         """Beside the pushes, and not in turn with them. What it cannot do is left to the job's own push."""
         driver, capacity = self.link.driver, self.vetoes.capacity
         if job.policy and not job.ended.is_set() and job.weight <= (capacity or job.weight):
-            with suppress(DeviceError):
+            with suppress(DeviceError), self.cpu.watch() as job.load:
                 carved = await asyncio.to_thread(self.wanted.carved, job.policy)
                 job.spent += filter(None, [await driver.prepare(carved)])
 

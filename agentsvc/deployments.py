@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from agentsvc.reports import DeploymentReport, DeviceResult, Status
 from agentsvc.store.records import DeploymentRow, Event, Version
+from agentsvc_drivers.cpu import CpuLoad
 from agentsvc_drivers.driver import Spent
 from agentsvc_policies.model import Policy
 
@@ -152,6 +153,7 @@ class Job:
     queued_at: float = field(default_factory=time.perf_counter)
     preparation: Literal["due", "done"] | None = None
     spent: list[Spent] = field(default_factory=list)
+    load: CpuLoad | None = None  # while it was prepared
     changed: bool = False  # its push sent something
     held_back: bool = False  # until the probe before it has run
     ended: asyncio.Event = field(default_factory=asyncio.Event)

@@ -44,7 +44,7 @@ class Figures:
             result.bytes = Bytes(**traffic._asdict())
         else:
             result.not_measured["bytes"] = "this transport opens connections whose bytes cannot be counted"
-        result.cpu_percent = self.load
+        result.cpu_percent = job.load if job.load and job.load.samples > self.load.samples else self.load
         for figure in ("before", "mean"):
-            if getattr(self.load, figure) is None:
+            if getattr(result.cpu_percent, figure) is None:
                 result.not_measured[f"cpu_percent.{figure}"] = why_no_cpu

@@ -54,7 +54,7 @@ class CpuMonitor:
     def __init__(self, open_source: Callable[[], Awaitable[CpuSource]]) -> None:
         self._open = open_source
         self._readings: deque[tuple[float, Ticks]] = deque(maxlen=10_000)
-        self._watched = asyncio.Event()
+        self._watched, self._watchers = asyncio.Event(), 0
         self._interval = self._lag = 0.0
         self._trouble: str | None = "no reading has come in yet"
 
@@ -73,12 +73,15 @@ class CpuMonitor:
         """Sample as often as the device allows while the block runs, and fill in the load when it ends."""
         load, start = CpuLoad(before=self.latest), time.monotonic()
         timer = asyncio.get_running_loop().call_later(_SHORT_CHANGE_SECONDS, self._watched.set)
+        self._watchers += 1
         try:
             yield load
         finally:
             timer.cancel()
-            if self._watched.is_set():
+            self._watchers -= 1
+            if not self._watchers:
                 self._watched.clear()
+            if time.monotonic() > start + _SHORT_CHANGE_SECONDS:
                 during = [ticks for taken, ticks in self._readings if taken >= start + self._lag]
                 loads = [p for a, b in pairwise(during) if (p := b.percent_since(a)) is not None]
                 if loads:
