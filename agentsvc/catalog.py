@@ -16,6 +16,8 @@ from agentsvc_policies import composition, extent
 from agentsvc_policies.errors import quoted
 from agentsvc_policies.model import Policy
 
+_LONGEST_WAIT_SECONDS = 5.0
+
 
 class Active(NamedTuple):
     version: Version
@@ -90,7 +92,7 @@ class Catalog:
         self._sooner.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout(
-                min(self._expiries[0][0] - time.time(), 5) if self._expiries else None
+                min(self._expiries[0][0] - time.time(), _LONGEST_WAIT_SECONDS) if self._expiries else None
             ):
                 await self._sooner.wait()
 

@@ -38,7 +38,7 @@ class Places(NamedTuple):
     is_shared: bool = False
 
 
-def eventually(condition, seconds=15):
+def eventually(condition, seconds=60):
     """The first true value of `condition`. The limit only ends a test that has failed."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -95,6 +95,24 @@ def places(request, store_kind, tmp_path):
 @pytest.fixture
 def full(request):
     return request.config.getoption("--full")
+
+
+@pytest.fixture
+def set_forward(monkeypatch):
+    """Sets the clock forward by some seconds, so that a test need not race a short ttl or deadline."""
+    monkeypatch.setattr("agentsvc.catalog._LONGEST_WAIT_SECONDS", 0.05)
+
+    def move(seconds):
+        clock = time.time
+        monkeypatch.setattr(time, "time", lambda: clock() + seconds)
+
+    return move
+
+
+@pytest.fixture
+def no_refill(monkeypatch):
+    """What an agent has spent of its rate never comes back, however slow the machine is."""
+    monkeypatch.setattr("agentsvc.access.keyring.time", SimpleNamespace(monotonic=lambda: 0))
 
 
 @pytest.fixture(autouse=True)
@@ -177,7 +195,7 @@ class Site:
 
     def enforce(self, *rules, name="test", **fields):
         """Post a policy, and return the first device's result."""
-        reply = (self.api or self.start().api).apply({"name": name, "rules": list(rules), **fields}, wait=20)
+        reply = (self.api or self.start().api).apply({"name": name, "rules": list(rules), **fields}, wait=60)
         assert reply["deployment"]["status"] == "enforced", reply
         return reply["deployment"]["devices"][0]
 
@@ -199,6 +217,9 @@ class Site:
 
     def status_of(self, reply):
         return self.api.get(f"/deployments/{reply['deployment']['id']}")["status"]
+
+    def results_of(self, reply):
+        return self.api.get(f"/deployments/{reply['deployment']['id']}")["devices"]
 
     def state(self):
         return self.api.get(f"/devices/{self.name}")

@@ -6,7 +6,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
-from tests.conftest import TOKEN, WIPE
+from tests.conftest import TOKEN, WIPE, eventually
 
 POISON = "240.66.66.66"  # devices refuse to add it while `refuse` lasts
 STATE = "/run/faults/disk"
@@ -34,7 +34,7 @@ class Faults:
     def __init__(self, site, chance, full):
         self.site, self.chance, self.full = site, chance, full
         self.url, self.log = f"http://127.0.0.1:{PORT}", site.folder / "service.log"
-        self.store_failed = False  # set by whoever gets a 503
+        self.met = set()  # the statuses that senders have got; None for no answer
 
     def __enter__(self):
         self.shell(f"mkdir -p {STATE} /run/faults/bin; mount -t tmpfs -o size=64m disk {STATE}")
@@ -75,7 +75,9 @@ class Faults:
         self.process.communicate()
 
     def kill(self, _):
+        self.met.clear()
         self.stop("KILL")
+        eventually(lambda: None in self.met)
         self.start()
 
     def cut(self, device):
@@ -119,11 +121,9 @@ class Faults:
             self.shell(WIPE, device.name)
 
     def fill_disk(self, _):
-        self.store_failed = False
+        self.met.clear()
         self.shell(f"cat /dev/zero >{STATE}/ballast 2>/dev/null || true")
-        deadline = time.monotonic() + 10
-        while not self.store_failed and time.monotonic() < deadline:
-            time.sleep(0.05)
+        eventually(lambda: 503 in self.met)
         time.sleep(0.3)
         self.shell(f"rm {STATE}/ballast")
 

@@ -150,7 +150,7 @@ def test_requests_that_come_together_get_past_neither_an_owner_nor_a_cap(nft):
     assert agent.block([B])["replies"][0]["deployment"]["status"] == "enforced"
 
 
-def test_an_agent_over_its_rate_is_told_when_to_come_back_and_slows_no_other(nft):
+def test_an_agent_over_its_rate_is_told_when_to_come_back_and_slows_no_other(nft, no_refill):
     token, calm = nft.start().token("fast", rate=0.3), nft.client("calm")
     fast, headers = Client(nft.url, token, retries=0), {"Authorization": f"Bearer {token}"}
     for _ in range(3):
@@ -222,7 +222,7 @@ def test_the_audit_log_and_the_metrics_tell_who_did_what(nft):
     assert samples["agentsvc_policies",] == 0
 
 
-def test_events_follow_the_log_and_resume_with_nothing_missed(nft):
+def test_events_follow_the_log_and_resume_with_nothing_missed(nft, set_forward):
     def following(**headers):
         headers = {"Authorization": f"Bearer {TOKEN}", **headers}
         response = requests.get(f"{nft.url}/events", headers=headers, stream=True, timeout=15)
@@ -232,8 +232,10 @@ def test_events_follow_the_log_and_resume_with_nothing_missed(nft):
 
     nft.start()
     next(live := following())
-    nft.enforce(DENY_A, ttl=0.5)
-    events = list(islice(live, 4))
+    nft.enforce(DENY_A, ttl="1h")
+    events = list(islice(live, 2))
+    set_forward(3600)
+    events += islice(live, 2)
     live.close()
     assert [event["kind"] for event in events] == ["apply", "deployment", "expire", "deployment"]
     next(resumed := following(**{"Last-Event-ID": str(events[0]["number"])}))

@@ -181,7 +181,7 @@ def test_an_alert_that_was_decided_on_an_old_version_is_decided_again(nft):
     assert nft.api.get(f"/policies/{name}")["version"] == 3
 
 
-def test_each_address_of_a_dry_run_counts_against_the_rate(nft):
+def test_each_address_of_a_dry_run_counts_against_the_rate(nft, no_refill):
     agent = nft.start().client("ids", rate=0.2)
 
     def plan(client, count):

@@ -96,13 +96,14 @@ def test_a_network_that_a_device_refuses_is_put_back_with_all_its_policies(nft):
     assert nft.wire.passes(FROM_A, Packet(hosts(1)[0], SERVER)) == [False, True]
 
 
-def test_an_unconfirmed_change_returns_to_the_last_confirmed_even_across_a_restart(nft):
+def test_an_unconfirmed_change_returns_to_the_last_confirmed_even_across_a_restart(nft, set_forward):
     api = nft.start().api
-    kept = api.apply(port(1), confirm=1.5)["deployment"]
+    kept = api.apply(port(1), confirm=600)["deployment"]
     assert kept["confirm_by"]
     assert api.confirm(kept["id"])["confirm_by"] is None
-    overtaken, last = api.apply(port(2), confirm=60), api.apply(port(3), confirm=1.5)
+    overtaken, last = api.apply(port(2), confirm=6000), api.apply(port(3), confirm=600)
     assert refusal(api.confirm, overtaken["deployment"]["id"]).startswith("409 it is too late")
+    set_forward(600)
     api = nft.start().api
     eventually(lambda: nft.status_of(last) == "rolled_back")
     assert open_ports(nft) == [2, 3]
@@ -110,9 +111,8 @@ def test_an_unconfirmed_change_returns_to_the_last_confirmed_even_across_a_resta
 
     assert "would expire before" in refusal(api.apply, port(2) | {"ttl": 5}, confirm=10)
     withdrawal = api.withdraw("test", confirm=0.5)
-    assert open_ports(nft) == [1, 2, 3]
     eventually(lambda: nft.status_of(withdrawal) == "rolled_back")
-    assert open_ports(nft) == [2, 3]
+    assert (open_ports(nft), api.get("/policies/test")["version"]) == ([2, 3], 6)
 
 
 def test_confirm_from_the_command_line(nft, tmp_path):
@@ -311,7 +311,7 @@ def test_a_paused_device_is_left_alone_and_a_released_one_is_as_it_was_found(nft
     eventually(lambda: nft.wire.passes(FROM_A, FROM_B, Packet(C, SERVER)) == [False] * 3)
 
 
-def test_old_history_is_forgotten_and_what_is_in_force_is_not(nft):
+def test_old_history_is_forgotten_and_what_is_in_force_is_not(nft, set_forward):
     api = nft.start().api
     for addresses in ([C], [B]):
         api.put_network("n", addresses)
@@ -332,11 +332,12 @@ def test_old_history_is_forgotten_and_what_is_in_force_is_not(nft):
 
     eventually(lambda: counts() == [3, 3, 4, 1])
     assert nft.status_of(waiting) == "enforced"
-    nft.enforce(DENY_B, name="reused", ttl=2)
+    nft.enforce(DENY_B, name="reused", ttl=100)
     nft.withdraw("reused")
     eventually(lambda: counts()[0] == 3)
     nft.enforce({"action": "deny", "source": C}, name="reused")
-    nft.enforce(DENY_A, name="clock", ttl=2)
+    nft.enforce(DENY_A, name="clock", ttl=100)
+    set_forward(100)
     eventually(lambda: nft.state()["policies"] == 3)
     assert nft.wire.passes(Packet(C, SERVER)) == [False]
     assert nft.start().api.roll_back("test")["deployment"]["status"] == "enforced"

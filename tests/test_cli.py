@@ -142,7 +142,9 @@ def test_block_status_and_unblock(fleet):
 def test_a_login_that_fails_is_one_clear_line(fleet, settings, message, caplog):
     output = one_line(cli("device", "check", fleet.name, "--inventory", fleet.inventory(**settings)))
     assert message in output
-    done = fleet.start(wait=False, **settings).cli("block", A, "--wait", "1")
+    fleet.start(wait=False, **settings)
+    eventually(lambda: message in fleet.state()["error"])
+    done = fleet.cli("block", A, "--wait", "1")
     assert done.returncode == 1
     assert message in done.stdout
     assert not re.search("hunter2|Traceback", output + done.stdout + done.stderr + caplog.text)

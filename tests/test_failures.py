@@ -109,12 +109,12 @@ def test_a_host_that_drops_by_default_keeps_its_own_rules_and_our_connection(lin
 
 
 def test_a_change_is_still_there_after_the_length_of_its_revert_timer(site, monkeypatch):
-    monkeypatch.setattr(revert, "TIMER_SECONDS", 1.5)
+    monkeypatch.setattr(revert, "TIMER_SECONDS", 3.5)
     if site.device.profile:
-        site.misbehave(minute_seconds=2 / TIMER_MINUTES)
+        site.misbehave(minute_seconds=4 / TIMER_MINUTES)
     site.enforce({"action": "deny", "service": "tcp/80"})
     site.stop()
-    time.sleep(2.3)
+    time.sleep(4.3)
     assert site.wire.passes(FROM_A) == [False]
     if site.device.profile:
         assert "No Rollback" in site.ios("show archive config rollback timer")
@@ -134,9 +134,10 @@ def test_a_block_stops_an_open_stream_that_is_accepted_as_established(site):
             client.recv(1)
 
 
-def test_one_senders_expiry_does_not_lift_anothers_block(site):
-    site.start().client("short").block([A, B], {"ttl": 1})
+def test_one_senders_expiry_does_not_lift_anothers_block(site, set_forward):
+    site.start().client("short").block([A, B], {"ttl": "10m"})
     site.client("long").block([A], {"ttl": "1h"})
+    set_forward(600)
     eventually(lambda: site.wire.passes(FROM_B) == [True] and len(site.events("expire")) == 2)
     assert site.wire.passes(FROM_A) == [False]
 

@@ -36,7 +36,7 @@ class Sender:
 
     def __init__(self, faults, number):
         self.faults, self.number, self.chance = faults, number, random.Random(number)
-        self.api, self.acknowledged, self.errors = Client(faults.url, TOKEN), [], Counter()
+        self.api, self.acknowledged, self.errors = Client(faults.url, TOKEN, retries=0), [], Counter()
 
     def run(self, may_send):
         while may_send():
@@ -55,7 +55,7 @@ class Sender:
                 status = error.status if isinstance(error, ApiError) else None
                 assert status in (None, 404, 503), error
                 self.errors[status] += 1
-                self.faults.store_failed |= status == 503
+                self.faults.met.add(status)
                 if status == 404:
                     return None
             time.sleep(0.05)
@@ -97,7 +97,6 @@ def test_no_acknowledged_change_is_lost_and_every_device_ends_equal_to_the_store
     statuses = Counter(reply["deployment"]["status"] for s in senders for _, reply in s.acknowledged)
     errors = sum((sender.errors for sender in senders), Counter())
     print(f"{statuses.total()} changes: {dict(statuses)}; faults: {dict(inflicted)}; retries: {dict(errors)}")
-    assert errors[None] and errors[503]
     assert "internal error" not in faults.log.read_text()
 
 

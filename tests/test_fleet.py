@@ -53,7 +53,7 @@ def test_no_acknowledged_change_is_lost_and_the_others_take_over(everything, pos
     with Instances(site) as instances, ThreadPoolExecutor(4) as pool:
         api = instances.client("a")
         assert api.block([ANCHOR.source])["replies"][0]["deployment"]["status"] == "enforced"
-        senders = [Sender(SimpleNamespace(url=instances.urls["a"], store_failed=False), n) for n in range(4)]
+        senders = [Sender(SimpleNamespace(url=instances.urls["a"], met=set()), n) for n in range(4)]
         for sender in senders:
             sender.api = Balancer(instances)
         running = [pool.submit(sender.run, lambda: not done.is_set()) for sender in senders]

@@ -69,7 +69,7 @@ def test_the_timer_brings_back_exactly_what_was_there_if_the_service_never_retur
         linux.enforce(*mixed(240))
         linux.enforce(DENY_A, name="block")
     before = held(linux)
-    monkeypatch.setattr(revert, "TIMER_SECONDS", 1.5)
+    monkeypatch.setattr(revert, "TIMER_SECONDS", 3.5)
     monkeypatch.setattr(revert.RevertTimer, "confirm", vanish)
     linux.start(placement="egress" if change == "placement" else "ingress", wait=change != "placement")
     if change != "placement":

@@ -61,7 +61,7 @@ def test_every_public_sample_gets_its_expected_status_in_both_transfer_versions(
     assert nft.events("denied") == []
 
 
-def test_targets_and_arguments_mean_what_the_profile_says(nft):
+def test_targets_and_arguments_mean_what_the_profile_says(nft, set_forward):
     nft.start()
     six = Packet("2001:db8::1", "2001:db8::2")
     packets = (
@@ -92,8 +92,9 @@ def test_targets_and_arguments_mean_what_the_profile_says(nft):
         send(nft, "deny", SOURCE_A, slpf={"insert_rule": 7})["status_text"] == "Rule number currently in use"
     )
     assert passing(nft, A, B) == [True, False]
-    assert send(nft, "deny", SOURCE_A, duration=1000)["status"] == 200
+    assert send(nft, "deny", SOURCE_A, duration=600_000)["status"] == 200
     assert passing(nft, A) == [False]
+    set_forward(600)
     eventually(lambda: passing(nft, A) == [True])
 
 

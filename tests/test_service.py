@@ -84,7 +84,7 @@ def test_a_long_change_has_a_cpu_load(linux):
     linux.start()
     eventually(lambda: linux.state()["cpu_percent"] is not None)
     hosts = [f"240.{n >> 15}.{n >> 7 & 255}.{n % 128 * 2}" for n in range(200_000)]
-    load = linux.enforce({"action": "deny", "source": hosts})["cpu_percent"]
+    load = linux.enforce({"action": "deny", "source": hosts})["cpu_percent"]  # filled before its own push
     assert load["before"] is not None
     assert load["samples"] > 0
     assert 0 < load["mean"] <= load["peak"] <= 100
@@ -225,10 +225,11 @@ def test_a_burst_shares_pushes_and_loses_nothing(site):
     assert not any(site.wire.passes(*(Packet(host, SERVER) for host in hosts)))
 
 
-def test_expiry_lifts_only_its_own_claim_and_survives_a_restart(fleet):
-    fleet.enforce({"action": "deny", "source": [A, B]}, name="short", ttl=1)
+def test_expiry_lifts_only_its_own_claim_and_survives_a_restart(fleet, set_forward):
+    fleet.enforce({"action": "deny", "source": [A, B]}, name="short", ttl="1h")
     fleet.enforce(DENY_A, name="long", ttl="30d")
     fleet.start()
+    set_forward(3600)
     eventually(lambda: fleet.wire.passes(FROM_B) == [True])
     assert fleet.wire.passes(FROM_A) == [False]
     assert [policy["name"] for policy in fleet.api.get("/policies")["policies"]] == ["long"]
@@ -240,15 +241,11 @@ def test_an_unreachable_device_delays_no_other_and_catches_up_after_a_restart(fl
         overtaken = fleet.api.apply(
             {"name": "test", "rules": [{"action": "deny", "source": "192.0.2.9"}]}, wait=0.5
         )
-        reply = fleet.api.apply({"name": "test", "rules": [DENY_A]}, wait=1.5)
+        reply = fleet.api.apply({"name": "test", "rules": [DENY_A]}, wait=0)
         withdrawal = fleet.api.withdraw("gone", wait=0)
-        reached, cut_off = reply["deployment"]["devices"]
-        assert (reply["deployment"]["status"], reached["status"], cut_off["status"]) == (
-            "pending",
-            "enforced",
-            "pending",
-        )
-        assert cut_off["error"] == "cannot reach 198.18.0.2 port 22: connection refused"
+        wanted = [("enforced", None), ("pending", "cannot reach 198.18.0.2 port 22: connection refused")]
+        eventually(lambda: [(r["status"], r["error"]) for r in fleet.results_of(reply)] == wanted)
+        assert fleet.status_of(reply) == "pending"
         assert fleet.status_of(overtaken) == "superseded"
         fleet.start(wait=False)
     eventually(lambda: fleet.status_of(reply) == fleet.status_of(withdrawal) == "enforced")
@@ -344,16 +341,21 @@ def test_a_long_list_that_was_emptied_is_put_back(linux, monkeypatch, noticed_by
     assert linux.wire.passes(FROM_A) == [False]
 
 
-def test_a_device_keeps_the_version_that_it_took_across_a_restart_until_that_expires(fleet, monkeypatch):
+def test_a_device_keeps_the_version_that_it_took_across_a_restart_until_that_expires(
+    fleet, monkeypatch, set_forward
+):
     monkeypatch.setattr(Linux, "check_seconds", 0.2)
     fleet.start(capacity=3)
     with Outage(fleet, "fw-ipt"):
-        fleet.api.apply({"name": "feed", "ttl": 4, "rules": [DENY_A]}, wait=0.3)
+        taken = fleet.api.apply({"name": "feed", "ttl": "1h", "rules": [DENY_A]}, wait=0)
+        eventually(lambda: fleet.results_of(taken)[0]["status"] == "enforced")
         too_many = {"action": "deny", "source": [f"192.0.2.{n}" for n in (1, 3, 5, 9)]}
-        fleet.api.apply({"name": "feed", "rules": [too_many]}, wait=0.3)
+        fleet.api.apply({"name": "feed", "rules": [too_many]}, wait=0)
+        eventually(lambda: fleet.state()["refused"])
         fleet.start(capacity=3, wait=False)
         eventually(lambda: fleet.state()["refused"] and fleet.state()["entries"] == 1)
         assert fleet.wire.passes(FROM_A) == [False]
+        set_forward(3600)
         eventually(lambda: fleet.wire.passes(FROM_A) == [True])
 
 

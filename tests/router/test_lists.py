@@ -137,7 +137,7 @@ def test_a_long_list_typed_ahead(console):
 
 def test_the_revert_timer_rolls_back_unless_confirmed(router, console):
     change = "configure terminal revert timer {}\raccess-list {} permit any\rend\r"
-    console.exchange(change.format(5, 1) + "configure confirm\r", r"confirm\r\nRouter#")
+    console.exchange(change.format(99, 1) + "configure confirm\r", r"confirm\r\nRouter#")
     assert "No Rollback Confirmed Change pending" in console.run("show archive config rollback timer")
     assert "rolling to:flash:archive-" in console.exchange(change.format(2, 2), r"rolling to:\S+\s")
     with session(router) as other:
