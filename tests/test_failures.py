@@ -35,9 +35,9 @@ def sent(monkeypatch):
     monkeypatch.setattr(Terminal, "configure", configure)
     for kind in (tools.NftTools, tools.IptablesTools):
 
-        async def load(self, batch, original=kind.load):
+        async def load(self, batch, *more, original=kind.load):
             lines.extend(batch.lines)
-            await original(self, batch)
+            return await original(self, batch, *more)
 
         monkeypatch.setattr(kind, "load", load)
     return lines
@@ -86,10 +86,9 @@ def test_a_refused_line_is_named_and_the_rules_are_restored(site, monkeypatch):
         site.misbehave(refuse="3003")
     for kind in (tools.NftTools, tools.IptablesTools):
 
-        async def spoil(self, batch, load=kind.load):
-            await load(
-                self, batch._replace(lines=[line.replace(" 3003 ", " 3003x ") for line in batch.lines])
-            )
+        async def spoil(self, batch, *more, load=kind.load):
+            lines = [line.replace(" 3003 ", " 3003x ") for line in batch.lines]
+            return await load(self, batch._replace(lines=lines), *more)
 
         monkeypatch.setattr(kind, "load", spoil)
     rules = [{"action": ("deny", "permit")[n % 2], "service": f"tcp/{3001 + n}"} for n in range(5)]

@@ -73,9 +73,10 @@ def test_no_step_of_a_change_gives_a_third_verdict(site, monkeypatch, most_edits
     monkeypatch.setattr(planner, "_MOST_EDITS", most_edits)
     for kind in (tools.NftTools, tools.IptablesTools):
 
-        async def load_and_look(self, batch, load=kind.load):
-            await load(self, batch)
+        async def load_and_look(self, batch, *more, load=kind.load):
+            answers = await load(self, batch, *more)
             seen.append(site.wire.passes(*packets))
+            return answers
 
         monkeypatch.setattr(kind, "load", load_and_look)
     monkeypatch.setattr(ios_planner, "_SMALL_EDIT", most_edits)

@@ -28,7 +28,7 @@ def poison(monkeypatch):
     """Texts that the iptables device refuses, having taken the lines before them."""
     texts, load = set(), tools.IptablesTools.load
 
-    async def picky(self, batch):
+    async def picky(self, batch, *more):
         bad = [
             n for n, line in enumerate(batch.lines) if any(t in line for t in texts) and "del " not in line
         ]
@@ -36,7 +36,7 @@ def poison(monkeypatch):
             await load(self, batch._replace(lines=batch.lines[: bad[0]]))
         if bad:
             raise Refused("no thanks")
-        await load(self, batch)
+        return await load(self, batch, *more)
 
     monkeypatch.setattr(tools.IptablesTools, "load", picky)
     return texts
@@ -302,8 +302,8 @@ def test_a_refused_block_stays_where_it_holds_and_takes_no_other_with_it(fleet, 
 def test_read_back_catches_what_a_device_silently_ignored(linux, monkeypatch):
     linux.enforce(DENY_A, name="first")
 
-    async def ignore(self, batch):
-        pass
+    async def ignore(self, batch, questions=()):
+        return await self._running.ask(questions)
 
     for kind in (tools.NftTools, tools.IptablesTools):
         monkeypatch.setattr(kind, "load", ignore)

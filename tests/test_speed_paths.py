@@ -13,6 +13,7 @@ from agentsvc_drivers.driver import Work
 from agentsvc_drivers.ios import writing
 from agentsvc_drivers.linux import preload, tools
 from agentsvc_drivers.linux.platform import Linux
+from agentsvc_drivers.shell import Shell
 from agentsvc_policies.linux import layout
 from tests.conftest import WIPE, eventually, hosts
 from tests.traffic import flowing
@@ -181,11 +182,37 @@ def test_many_removals_are_read_back_down_to_the_last_one(linux, monkeypatch, ig
     linux.enforce(*feed(many)["rules"])
     for kind in (tools.NftTools, tools.IptablesTools) if ignored else ():
 
-        async def load(self, batch, original=kind.load):
+        async def load(self, batch, questions=(), original=kind.load):
             await original(self, batch)
             if many[150] in " ".join(batch.lines) and batch.lines[-1].startswith("del"):
                 linux.edit_set("add", many[150])
+            return await self._running.ask(questions)
 
         monkeypatch.setattr(kind, "load", load)
     [result] = linux.api.apply(feed(many[:100], "test"))["deployment"]["devices"]
     assert (many[150] in (result["error"] or ""), result["status"] == "enforced") == (ignored, not ignored)
+
+
+def test_a_block_and_its_read_back_share_a_round_trip(linux, monkeypatch):
+    async def counted(self, request, *more, exchange=Shell.exchange):
+        requests.extend([request] * ("/proc/stat" not in request))
+        return await exchange(self, request, *more)
+
+    monkeypatch.setattr(Linux, "check_seconds", 1000)
+    linux.enforce({"action": "deny", "source": B}, name="first")
+    assert linux.api.get(f"/devices/{linux.name}/rules")  # it takes its turn after the first check
+    requests = []
+    monkeypatch.setattr(Shell, "exchange", counted)
+    linux.enforce(DENY_A)
+    linux.withdraw("first")
+    assert len(requests) == (2 if linux.device.platform == "linux_nftables" else 4)  # and iptables-save
+    assert passing(linux, A, B) == [False, True]
+
+
+def test_old_seals_do_not_pile_up_and_the_newest_counts(fleet):
+    for port in range(1, 12):
+        fleet.enforce({"action": "deny", "source": A, "service": f"tcp/{port}-80"}, targets="fw-ipt")
+    assert 0 < fleet.run("iptables -t mangle -S agentsvc-seal", "fw-ipt").count("-A ") <= 8
+    before = fleet.run("iptables -t mangle -S", "fw-ipt")
+    fleet.start().enforce({"action": "deny", "source": B}, name="block")
+    assert (fleet.run("iptables -t mangle -S", "fw-ipt"), fleet.events("drift")) == (before, [])

@@ -112,6 +112,8 @@ class Coprocess:
 
     async def ask(self, lines: Sequence[str]) -> list[str]:
         """The output of each line. A line that fails does not stop the next."""
+        if not lines:
+            return []
         if self._asked >= _RESTART_AFTER_BYTES:
             await self._start()
         request = f"printf '%s\\n{self._question}\\n' {shlex.join(lines)} >&3\n"

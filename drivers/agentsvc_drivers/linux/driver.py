@@ -47,6 +47,7 @@ class _Firewall:
 class LinuxPlan:
     parts: dict[_Firewall, planner.Plan]
     entries: int
+    verified: set[_Firewall] = field(default_factory=set)  # read back along with their push
 
     @property
     def is_empty(self) -> bool:
@@ -177,7 +178,7 @@ class LinuxDriver(Driver[LinuxPlan]):
                 odd = {*self._suspects[name], *planner.sample(held.elements)}
                 self._suspects[name].clear()
                 sample = Expectation(name, odd & held.elements, odd - held.elements)
-                if name not in listing.sets or (odd and await self._tools.unmet(dialect, sample)):
+                if name not in listing.sets or (odd and await self._tools.unmet(dialect, [sample])):
                     del known[name]
             listing.sets = {n: size for n, size in listing.sets.items() if n not in firewall.preloaded}
             known |= {name: HeldSet(-1, set()) for name in listing.sets.keys() - listing.used}
@@ -219,6 +220,15 @@ class LinuxDriver(Driver[LinuxPlan]):
         return [line for f, part in plan.parts.items() for line in compiler.script(f.dialect, part, f.held)]
 
     async def push(self, plan: LinuxPlan) -> None:
+        if not all(part.is_short_edit for part in plan.parts.values()):
+            return await self._push_in_steps(plan)
+        for firewall, part in plan.parts.items():
+            for steps in part.transactions:
+                [batch] = firewall.dialect.batches(steps, firewall.held.listing)
+                await read_back.verify(self._tools, firewall.dialect, firewall.held, part, after=batch)
+                plan.verified.add(firewall)
+
+    async def _push_in_steps(self, plan: LinuxPlan) -> None:
         for firewall, part in plan.parts.items():
             known = firewall.held.listing
             if part.writes_rules or part.writes_frame:  # edits name rules by position, and rely on exemptions
@@ -248,7 +258,8 @@ class LinuxDriver(Driver[LinuxPlan]):
 
     async def verify(self, plan: LinuxPlan) -> None:
         for firewall, part in plan.parts.items():
-            await read_back.verify(self._tools, firewall.dialect, firewall.held, part)
+            if firewall not in plan.verified:
+                await read_back.verify(self._tools, firewall.dialect, firewall.held, part)
         await compute(plan.added + plan.removed, lambda: self.settle(plan))
 
     def settle(self, plan: LinuxPlan) -> None:

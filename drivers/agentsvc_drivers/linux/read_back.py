@@ -1,5 +1,6 @@
 """Showing that a Linux device holds what it was sent."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from agentsvc_drivers.errors import Drifted, Refused
@@ -7,16 +8,27 @@ from agentsvc_drivers.linux import preload
 from agentsvc_drivers.linux.tools import Expectation, Tools
 from agentsvc_drivers.threads import compute
 from agentsvc_policies.linux.lines import CONSTANT
-from agentsvc_policies.linux.planner import Held, Plan
-from agentsvc_policies.linux.steps import Dialect, Listing, Seal
+from agentsvc_policies.linux.planner import Held, Plan, SetChange
+from agentsvc_policies.linux.steps import Batch, Dialect, Listing, Seal
 
 _LOOKUP_COST = 30  # looking up one element costs about as much as listing this many
 _LONG_SET = 10_000
 
 
-async def verify(tools: Tools[Any], dialect: Dialect, held: Held, plan: Plan) -> None:
-    lookups = await _verify_whole_sets(tools, dialect, plan)
-    faults, listing = await tools.read_back(dialect, lookups, None if plan.writes_frame else held.listing)
+async def verify(
+    tools: Tools[Any], dialect: Dialect, held: Held, plan: Plan, after: Batch | None = None
+) -> None:
+    """`after` is the plan's last batch, if it has been kept back to travel with the first questions."""
+    whole = [change for change in plan.sets if _is_read_whole(tools, change)]
+    names = {change.name for change in whole}
+    lookups = [
+        Expectation(change.name, [*change.add, *change.recheck], change.delete)
+        for change in plan.sets
+        if change.name not in names and (change.add or change.delete or change.recheck)
+    ]
+    previous = None if plan.writes_frame else held.listing
+    faults, listing = await tools.read_back(dialect, lookups, previous, after)
+    await _expect_whole(tools, dialect, whole)
     for change in plan.sets:
         if change.name in faults:
             kind = Refused if change.add or change.delete else Drifted
@@ -37,20 +49,21 @@ def expect_same(known: Listing, found: Listing) -> None:
         raise Drifted("somebody else has changed our rules on the device")
 
 
-async def _verify_whole_sets(tools: Tools[Any], dialect: Dialect, plan: Plan) -> list[Expectation]:
-    """Returns what is left: the sets in which it is quicker to look up single elements."""
-    whole, left = {}, []
-    for change in plan.sets:
+def _is_read_whole(tools: Tools[Any], change: SetChange) -> bool:
+    """Otherwise it is quicker to look up single elements."""
+    lookups = len(change.add) + len(change.delete) + len(change.recheck)
+    most = tools.listing_cost + len(change.spec.members.counts) / _LOOKUP_COST
+    return lookups > (0 if change.spec.role == CONSTANT else most)
+
+
+async def _expect_whole(tools: Tools[Any], dialect: Dialect, changes: Sequence[SetChange]) -> None:
+    whole = {}
+    for change in changes:
         wanted = change.spec.members.counts
-        lookups = len(change.add) + len(change.delete) + len(change.recheck)
         if change.is_new and len(wanted) > _LONG_SET:
             await tools.expect_filled(dialect, change.name, preload.chunks(change.spec), len(wanted))
-        elif lookups > tools.listing_cost + len(wanted) / _LOOKUP_COST or (
-            lookups and change.spec.role == CONSTANT
-        ):
+        else:
             whole[change.name] = wanted.keys()
-        elif lookups:
-            left.append(Expectation(change.name, [*change.add, *change.recheck], change.delete))
     weight = sum(map(len, whole.values()))
     found = await tools.elements(dialect, whole, weight) if whole else {}
     for name, wanted_keys in whole.items():
@@ -59,4 +72,3 @@ async def _verify_whole_sets(tools: Tools[Any], dialect: Dialect, plan: Plan) ->
             raise Refused(
                 f"read-back failed: the set {name} differs in {len(odd)} elements, such as {min(odd)}"
             )
-    return left

@@ -45,7 +45,7 @@ async def _look_up(
         part = [element for element in elements[start : start + _SLICE] if element in held]
         if (
             part
-            and await tools.unmet(dialect, Expectation(name, part, ()))
+            and await tools.unmet(dialect, [Expectation(name, part, ())])
             and len(suspects) < _MOST_SUSPECTS
         ):
             suspects.update(part)

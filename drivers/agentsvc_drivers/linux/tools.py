@@ -14,12 +14,15 @@ from agentsvc_policies.linux.iptables import Iptables
 from agentsvc_policies.linux.nftables import Nftables
 from agentsvc_policies.linux.steps import Batch, DeleteElements, Dialect, Listing
 
-_MOST_INTERACTIVE_BYTES = 32_000  # past this, starting a process is faster than the running one's line editor
+# Past these sizes, starting a process is faster than the running one's line editor. After a deletion,
+# an nft process waits tens of milliseconds for the kernel before it ends.
+_MOST_TYPED_BYTES, _MOST_TYPED_DELETION_BYTES = 5000, 64_000
 SLOWEST_ENTRIES_A_SECOND = 5000  # far below what any device manages; sets how long a large job may take
 
 _MOST_A_GET = 100  # elements; from about 250, nft 1.0.6 overruns its netlink buffer, and then crashes
 _MOST_GETS_A_LINE = 20
 _MOST_MISSES = 30  # each element that must be absent takes a `get` of its own
+_MISSING = "No such file"
 _NFT_TRIAL = "nft --check --file -"
 _LOADERS = {"nft": "nft --file -", "ipset": "ipset restore"}
 
@@ -64,8 +67,15 @@ class Tools(ABC, Generic[D]):
         program = next(iter(self.programs))
         return one_line((await self._shell.run(f"{shlex.quote(self._paths[program])} --version")).output)
 
-    @abstractmethod
-    async def load(self, batch: Batch) -> None: ...
+    async def load(self, batch: Batch, questions: Sequence[str] = ()) -> list[str]:
+        """Then ask the running tool the `questions`: after a short batch, in the same round trip."""
+        size = sum(map(len, batch.lines))
+        if typed := self._typed(batch, size):
+            outputs = await self._running.ask([*typed, *questions])
+            self._check_typed(batch, outputs[: len(typed)])
+            return outputs[len(typed) :]
+        await self._run([_LOADERS.get(batch.tool, batch.tool)], batch.lines, size // 10)
+        return await self._running.ask(questions)
 
     @abstractmethod
     async def listing(self, dialect: D, previous: Listing | None = None) -> Listing:
@@ -94,18 +104,29 @@ class Tools(ABC, Generic[D]):
         ]
 
     @abstractmethod
-    async def unmet(self, dialect: D, expectation: Expectation) -> str | None:
-        """Look up single elements, and describe one that is not as expected."""
+    async def unmet(
+        self, dialect: D, expectations: Sequence[Expectation], after: Batch | None = None
+    ) -> dict[str, str]:
+        """Load `after`, look up single elements, and describe for each set one that is not as expected."""
 
     async def read_back(
-        self, dialect: D, expectations: Sequence[Expectation], previous: Listing | None
+        self, dialect: D, expectations: Sequence[Expectation], previous: Listing | None, after: Batch | None
     ) -> tuple[dict[str, str], Listing]:
-        """What is `unmet`, by set, and the listing."""
-        faults = {each.name: fault for each in expectations if (fault := await self.unmet(dialect, each))}
-        return faults, await self.listing(dialect, previous)
+        """What is `unmet`, and the listing."""
+        return await self.unmet(dialect, expectations, after), await self.listing(dialect, previous)
 
     @abstractmethod
     def _coprocess(self) -> Coprocess: ...
+
+    @abstractmethod
+    def _typed(self, batch: Batch, size: int) -> list[str] | None:
+        """The batch as lines for the running tool, unless a new process suits it better."""
+
+    @abstractmethod
+    def _check_typed(self, batch: Batch, outputs: Sequence[str]) -> None: ...
+
+    async def _ask(self, questions: Sequence[str], after: Batch | None) -> list[str]:
+        return await (self.load(after, questions) if after else self._running.ask(questions))
 
     def _command(self, command: str) -> str:
         """With the program's full path, since sudo may have a PATH without it."""
@@ -126,10 +147,6 @@ class Tools(ABC, Generic[D]):
             raise _refusal(commands[0].split()[0], output, lines or ())
         return output
 
-    @staticmethod
-    def _size(batch: Batch) -> int:
-        return sum(map(len, batch.lines))
-
 
 class NftTools(Tools[Nftables]):
     programs: ClassVar = {"nft": "nftables", "env": "coreutils"}
@@ -146,10 +163,14 @@ class NftTools(Tools[Nftables]):
         nft = f"env HOME=/nonexistent TERM=dumb {shlex.quote(self._paths['nft'])} {options}"
         return Coprocess(self._shell, self._command(nft), "describe meta mark", "datatype mark (packet mark)")
 
-    async def load(self, batch: Batch) -> None:
-        if (size := self._size(batch)) > _MOST_INTERACTIVE_BYTES:
-            await self._run([_LOADERS["nft"]], batch.lines, size // 10)
-        elif "Error" in (output := (await self._running.ask(["; ".join(batch.lines)]))[0]):
+    def _typed(self, batch: Batch, size: int) -> list[str] | None:
+        only_adds = size > _MOST_TYPED_BYTES and all(
+            line.startswith(("add", "insert")) for line in batch.lines
+        )
+        return None if only_adds or size > _MOST_TYPED_DELETION_BYTES else ["; ".join(batch.lines)]
+
+    def _check_typed(self, batch: Batch, outputs: Sequence[str]) -> None:
+        if "Error" in (output := outputs[0]):
             cause, _, marks, *_ = *output[output.index("Error") :].splitlines(), "", ""
             ends = accumulate(len(line) + 2 for line in batch.lines)
             line = next(
@@ -159,7 +180,7 @@ class NftTools(Tools[Nftables]):
 
     async def listing(self, dialect: Nftables, previous: Listing | None = None) -> Listing:
         [output] = await self._running.ask([f"{self._QUICKLY}list table {dialect.table}"])
-        if output.startswith("Error") and "No such file" not in output:
+        if output.startswith("Error") and _MISSING not in output:
             raise _refusal("nft", output, ())
         return await compute(len(output) // 100, lambda: dialect.parse_listing(output))
 
@@ -185,34 +206,46 @@ class NftTools(Tools[Nftables]):
                     f"read-back failed: the set {name} lacks one of {one_line(','.join(chunk), 100)}"
                 ) from None
 
-    async def unmet(self, dialect: Nftables, expectation: Expectation) -> str | None:
-        name, present, absent = expectation
-        if len(absent) > _MOST_MISSES and await self._could_create(dialect, name, absent):
-            absent = ()
-        wanted = _groups(present)
-        gets = [self._QUICKLY + _get(dialect, name, elements) for elements in [*wanted, *absent]]
-        outputs = await self._running.ask(gets) if gets else []
-        for elements, output in zip(wanted, outputs, strict=False):
-            if "Error" in output:
-                return f"lacks {'one of ' if ',' in elements else ''}{one_line(elements, 100)}"
-        answers = zip(absent, outputs[len(wanted) :], strict=True)
-        return next(
-            (f"still has {element}" for element, output in answers if "No such file" not in output), None
-        )
+    async def unmet(
+        self, dialect: Nftables, expectations: Sequence[Expectation], after: Batch | None = None
+    ) -> dict[str, str]:
+        if after:
+            await self.load(after)
+        lookups = []
+        for name, present, absent in expectations:
+            lookups += [(name, some, True) for some in _groups(present)]
+            if len(absent) <= _MOST_MISSES or not await self._could_create(dialect, name, absent):
+                lookups += [(name, element, False) for element in absent]
+        outputs = await self._running.ask([self._QUICKLY + _get(dialect, *each[:2]) for each in lookups])
+        faults: dict[str, str] = {}
+        for (name, some, is_wanted), output in zip(lookups, outputs, strict=True):
+            if is_wanted and "Error" in output:
+                faults.setdefault(name, f"lacks {'one of ' if ',' in some else ''}{one_line(some, 100)}")
+            elif not is_wanted and _MISSING not in output:
+                faults.setdefault(name, f"still has {some}")
+        return faults
 
     async def read_back(
-        self, dialect: Nftables, expectations: Sequence[Expectation], previous: Listing | None
+        self,
+        dialect: Nftables,
+        expectations: Sequence[Expectation],
+        previous: Listing | None,
+        after: Batch | None,
     ) -> tuple[dict[str, str], Listing]:
-        """On one line, since nft fetches the rules anew for each. An error is looked into step by step."""
+        """All that should work goes on one line, since nft fetches the rules anew for each.
+
+        An error is looked into step by step.
+        """
         gets = [_get(dialect, name, some) for name, present, _ in expectations for some in _groups(present)]
-        if 0 < len(gets) <= _MOST_GETS_A_LINE and not any(each.absent for each in expectations):
-            [output] = await self._running.ask(
-                [f"{self._QUICKLY}{'; '.join(gets)}; list table {dialect.table}"]
-            )
+        misses = [_get(dialect, name, element) for name, _, absent in expectations for element in absent]
+        if len(gets) <= _MOST_GETS_A_LINE and len(misses) <= _MOST_MISSES:
+            lines = ["; ".join([*gets, f"list table {dialect.table}"]), *misses]
+            output, *missed = await self._ask([self._QUICKLY + line for line in lines], after)
             *answers, listed = output.split(start := f"table {dialect.table} {{")
-            if "Error" not in output and len(answers) == len(gets) + 1:
+            if "Error" not in output and len(answers) == len(gets) + 1 and all(_MISSING in m for m in missed):
                 return {}, await compute(len(listed) // 100, lambda: dialect.parse_listing(start + listed))
-        return await super().read_back(dialect, expectations, previous)
+            after = None
+        return await super().read_back(dialect, expectations, previous, after)
 
     async def _could_create(self, dialect: Nftables, name: str, elements: Collection[str]) -> bool:
         """A trial that changes nothing, and fails if the set has any of them."""
@@ -239,15 +272,13 @@ class IptablesTools(Tools[Iptables]):
         ipset = self._command(f"stdbuf -oL {shlex.quote(self._paths['ipset'])} -")
         return Coprocess(self._shell, ipset, "version", "protocol version")
 
-    async def load(self, batch: Batch) -> None:
-        if batch.tool != "ipset":
-            await self._run([batch.tool], batch.lines, len(batch.lines) * 10)
-        elif self._size(batch) > _MOST_INTERACTIVE_BYTES // 10:
-            await self._run([_LOADERS["ipset"]], batch.lines, len(batch.lines))
-        else:
-            for line, output in zip(batch.lines, await self._running.ask(batch.lines), strict=True):
-                if output.strip():
-                    raise Refused(f"ipset refused `{line}`: {one_line(output)}")
+    def _typed(self, batch: Batch, size: int) -> list[str] | None:
+        return batch.lines if batch.tool == "ipset" and size <= _MOST_TYPED_BYTES else None
+
+    def _check_typed(self, batch: Batch, outputs: Sequence[str]) -> None:
+        for line, output in zip(batch.lines, outputs, strict=True):
+            if output.strip():
+                raise Refused(f"ipset refused `{line}`: {one_line(output)}")
 
     async def listing(self, dialect: Iptables, previous: Listing | None = None) -> Listing:
         save = f"{dialect.tool}-save --counters"
@@ -281,14 +312,21 @@ class IptablesTools(Tools[Iptables]):
         if await compute(count // 10, differs):
             raise Refused(f"read-back failed: the set {name} is not as it was sent")
 
-    async def unmet(self, dialect: Iptables, expectation: Expectation) -> str | None:
-        name, present, absent = expectation
-        elements = [*present, *absent]
-        outputs = await self._running.ask([f"test {name} {element}" for element in elements])
-        for index, (element, output) in enumerate(zip(elements, outputs, strict=True)):
-            if (" is in set " if index < len(present) else " is NOT in set ") not in output:
-                return f"{'lacks' if index < len(present) else 'still has'} {element}"
-        return None
+    async def unmet(
+        self, dialect: Iptables, expectations: Sequence[Expectation], after: Batch | None = None
+    ) -> dict[str, str]:
+        lookups = [
+            (name, element, is_wanted)
+            for name, present, absent in expectations
+            for elements, is_wanted in ((present, True), (absent, False))
+            for element in elements
+        ]
+        outputs = await self._ask([f"test {name} {element}" for name, element, _ in lookups], after)
+        faults: dict[str, str] = {}
+        for (name, element, is_wanted), output in zip(lookups, outputs, strict=True):
+            if (" is in set " if is_wanted else " is NOT in set ") not in output:
+                faults.setdefault(name, f"{'lacks' if is_wanted else 'still has'} {element}")
+        return faults
 
 
 def _groups(elements: Collection[str]) -> list[str]:

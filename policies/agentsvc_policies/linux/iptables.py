@@ -24,6 +24,7 @@ _ENTRIES: dict[str, Path] = {"in": "delivered", "through": "forwarded", "out": "
 _SET_SIZE = 1 << 26  # only a limit: an ipset grows as it fills
 # ipset asks the kernel for a set's type before every line, unless the same input has declared the set.
 _MANY = 200  # elements; from here on, an existing set is declared again, which changes nothing
+_MOST_SEALS = 8  # a new one is appended, since deleting any rule waits about 10 ms for the kernel
 _RULE = re.compile(r"(?:\[(\d+):(\d+)\] )?(-A (\S+) .*)")
 _COMMENT = re.compile(r'--comment "([^"]*)"')
 
@@ -144,7 +145,7 @@ class Iptables(Dialect):
                 if chain == self._rules:
                     listing.rules.append(ListedRule(comment, rule, "", int(packets), int(size)))
                 elif chain == f"{self._prefix}seal":
-                    listing.seal = comment
+                    listing.seal, listing.seals = comment, listing.seals + 1
                 elif chain.startswith(self._prefix) or rule.split()[-1].startswith(self._prefix):
                     late = table == "mangle" and chain in overtaken
                     listing.frame.append(f"{table} {'late' if late else 'first'} {rule}")
@@ -223,7 +224,8 @@ class Iptables(Dialect):
             case steps.ReplaceRules(rules):
                 yield from self._chain("mangle", "rules", [_commented(rule) for rule in rules])
             case steps.Seal(text):
-                yield from self._chain("mangle", "seal", [_commented(NewRule("-j RETURN", text))])
+                emptying, seal = self._chain("mangle", "seal", [_commented(NewRule("-j RETURN", text))])
+                yield from [seal] if 0 < listing.seals < _MOST_SEALS else [emptying, seal]
 
     def _chain(self, table: str, name: str, rules: list[str]) -> Iterator[tuple[str, str]]:
         yield table, f":{self._prefix}{name} - [0:0]"

@@ -32,6 +32,7 @@ from agentsvc_policies.ordering import longest_ordered
 HELPERS = ("refuse", "log_permit", "log_deny", "log_reject")
 _ENTRY = "#"  # in a rule's comment: it counts as an entry itself, not through a set
 _SAMPLE = 32
+_SHORT_EDIT = 100
 _MOST_DELETES = 5000  # past this many, and twice what stays, a new set is faster than deleting
 _MOST_EDITS = 500  # past this many rule edits, and a quarter of the chain, the kernel refills it faster
 
@@ -80,6 +81,15 @@ class Plan:
     lines: int  # how many elements it adds or deletes
     edits: int  # and how many rules
     risk: str | None  # names what could lock us out: new hooks, or any rule that is not a block's
+
+    @property
+    def is_short_edit(self) -> bool:
+        """At most one transaction, on a few elements of sets that are in use."""
+        if self.writes_frame or self.writes_rules or len(self.transactions) > 1 or self.lines > _SHORT_EDIT:
+            return False
+        return all(
+            isinstance(step, AddElements | DeleteElements) for steps in self.transactions for step in steps
+        )
 
     def undo(self, dialect: Dialect, listing: Listing) -> list[Batch]:
         """Back to `listing` from any point of this plan, until it destroys the unused sets."""
@@ -130,7 +140,7 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
     helpers = frozenset(helper for line in lines for helper in line.helpers) | (
         listing.chains.keys() & HELPERS
     )
-    frame = digest(str(dialect.batches([WriteFrame(helpers)], Listing())))
+    frame = dialect.frame_digest(helpers)
     writes_frame = not (sealed and listing.seal.startswith(f"{frame} "))
     prepare: list[Step] = [WriteFrame(helpers)] if writes_frame else []
     finish: list[Step] = []
@@ -143,6 +153,9 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
             (finish if change.name in live else prepare).append(DeleteElements(change.name, change.delete))
     dropped = held.sets.keys() - {change.name for change in sets.values()}
     in_place = {stem: c for stem, c in sets.items() if sealed and c.name in live and (c.add or c.delete)}
+    if not writes_frame and _adds_one_verdict(rows, lines, in_place):
+        prepare += (AddElements(change.name, change.add) for change in in_place.values() if change.add)
+        in_place = {stem: change._replace(add=()) for stem, change in in_place.items()}
     transactions = [prepare, *_in_safe_order(rows, lines, rules, in_place), finish]
     transactions.append([DestroySet(name) for name in sorted(dropped)])
 
@@ -239,6 +252,17 @@ def _edited_but_moved(
         sets[spec.stem] for old, new in rows if old is None and new is not None for spec in lines[new].sets
     )
     return {change.spec.stem for change in arriving if change.name in live and (change.add or change.delete)}
+
+
+def _adds_one_verdict(rows: list[_Row], lines: list[Line], in_place: dict[str, SetChange]) -> bool:
+    """Then the order of the additions does not matter, and all the sets can be filled in one step."""
+    growing = {stem for stem, change in in_place.items() if change.add}
+    actions = {
+        lines[new].action
+        for old, new in rows
+        if new is not None and (old is None or any(spec.stem in growing for spec in lines[new].sets))
+    }
+    return len(actions) == 1 and "limit" not in actions
 
 
 def _in_safe_order(

@@ -28,11 +28,12 @@ class Listing:
     sets: dict[str, int] = field(default_factory=dict)  # name, and how many elements it can take
     hooked: bool = False
     seal: str = ""
+    seals: int = 0  # with the older ones that stand before it
 
     @property
     def used(self) -> set[str]:
         """Among other words, the names of the sets that rules use."""
-        return {word.lstrip("@") for rule in self.rules for word in rule.text.split()}
+        return set(" ".join(rule.text for rule in self.rules).replace(" @", " ").split())
 
     @property
     def fingerprint(self) -> str:
@@ -109,6 +110,7 @@ class Dialect(ABC):
     def __init__(self, site: Site, family: Family) -> None:
         self.site = site
         self.family = family
+        self._frame_digests: dict[frozenset[str], str] = {}
 
     @classmethod
     @abstractmethod
@@ -163,6 +165,11 @@ class Dialect(ABC):
 
     @abstractmethod
     def parse_elements(self, text: str) -> dict[str, set[str]]: ...
+
+    def frame_digest(self, helpers: frozenset[str]) -> str:
+        if helpers not in self._frame_digests:
+            self._frame_digests[helpers] = digest(str(self.batches([WriteFrame(helpers)], Listing())))
+        return self._frame_digests[helpers]
 
     def set_name(self, stem: str, generation: int) -> str:
         return f"{self.site.name}_{stem}_{self.family}{generation:x}"
