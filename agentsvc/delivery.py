@@ -182,5 +182,6 @@ class Delivery:
                 figures.fill(job, self.cpu.why_missing)
                 job.end("enforced")
         if len(jobs) == 1 and (timing := jobs[0].result.timing_ms) and not timing.connect:
-            self.experience.forecast.record(work, weight, timing.total - timing.queued)
+            record = self.experience.forecast.record  # after the reply
+            asyncio.get_running_loop().call_soon(record, work, weight, timing.total - timing.queued)
         self.probing.pushed(jobs)

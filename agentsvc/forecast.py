@@ -88,9 +88,12 @@ class Forecast:
             sample = sample._replace(error=math.log(ms / estimate[1]))
         alike, self._recorded, self.is_saved = self._alike(sample), self._recorded + 1, False
         is_news = len(alike) < _KEPT and (sample.size > _SMALL or len(alike) in _SMALL_REFITS)
-        if is_news or self._recorded % _REFIT_EVERY == 0:
-            self._fits.clear()
         alike.append(sample)
+        if self._recorded % _REFIT_EVERY == 0:
+            self._fits.clear()
+        elif is_news:
+            self._fits = {kind: fit for kind, fit in self._fits.items() if kind not in (sample.kind, None)}
+        self._fit(sample.kind)  # now, so that the next push need not wait for it
 
     def _alike(self, sample: Sample) -> deque[Sample]:
         return self._samples[sample.kind].setdefault(sample.size.bit_length(), deque(maxlen=_KEPT))

@@ -233,9 +233,12 @@ class Journal:
             commit.results[row.id].logged = row.status
         for entry, outcome in zip(commit.entries, outcomes, strict=True):
             _settle(entry.done, outcome if isinstance(outcome, Exception) else entry.follow(outcome))
-        for event in logged:
-            self._on_event(event)
+        loop.call_soon(self._announce, logged)  # after those who waited, so that a push is on its way first
         return None
+
+    def _announce(self, events: list[Event]) -> None:
+        for event in events:
+            self._on_event(event)
 
     def _gather(self, commit: _Commit) -> None:
         entries, self._entries = self._entries, []

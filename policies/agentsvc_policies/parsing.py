@@ -104,19 +104,27 @@ def _first_few(notes: Iterable[str], most: int = 10) -> list[str]:
 def _runs(rules: list[RuleDocument]) -> Iterator[tuple[range, RuleDocument]]:
     """Join neighbours that differ only in their first match field, so that a long list is read once."""
     start, field, rest, values = 0, "", cast(dict[str, Any], {}), cast(list[str], [])
+    value: Any
+    like: dict[str, Any] = {}  # the rule before, if another value in its `field` would join it
     for index, rule in enumerate(rules):
+        if like:
+            like[field] = value = rule.get(field)
+            if rule == like and type(value) is str and value not in _CATCH_ALLS:
+                values.append(value)
+                continue
         own = dict(rule)
         own.pop("comment", None)
         key = "source" if "source" in own else "destination" if "destination" in own else "service"
-        value: Any = own.pop(key, None)
+        value = own.pop(key, None)
         alone = not _ALONE.isdisjoint(own) or (key == "service" and not _IMPLY_A_SERVICE.isdisjoint(own))
         alone = alone or value in _CATCH_ALLS or (len(values) == 1 and values[0] in _CATCH_ALLS)
         if index and (key != field or own != rest or alone or value is None or not values):
             yield range(start, index), cast(RuleDocument, {**rest, field: values} if values else rest)
             start, values = index, []
-        field, rest = key, own
+        field, rest, like = key, own, {}
         if isinstance(value, str):
             values.append(value)
+            like = {} if alone or "comment" in rule else dict(rule)
         elif value:
             values += value
     yield range(start, len(rules)), cast(RuleDocument, {**rest, field: values} if values else rest)

@@ -92,8 +92,9 @@ class _Group:
     def in_sets(self) -> bool:
         return self._weight > self._most_plain
 
-    def add(self, match: Match) -> None:
-        had_sets = self.in_sets
+    def add(self, match: Match) -> bool:
+        """Returns whether that changes any rule, and not only the elements of sets. So does `remove`."""
+        had_sets, count = self.in_sets, len(self.sets)
         self.matches[match] += 1
         self._weight += _weight(match)
         if self.in_sets:
@@ -102,18 +103,21 @@ class _Group:
                     if key not in self.sets:
                         self.sets[key] = Members()
                     self.sets[key].add(elements)
+        return not had_sets or len(self.sets) != count
 
-    def remove(self, match: Match) -> None:
+    def remove(self, match: Match) -> bool:
+        count = len(self.sets)
         if (left := self.matches.pop(match) - 1) > 0:
             self.matches[match] = left
         self._weight -= _weight(match)
         if not self.in_sets:
             self.sets.clear()
-            return
+            return True
         for key, elements in keys.elements(match, self._shape, self._dialect).items():
             self.sets[key].remove(elements)
             if not self.sets[key].counts and key != self.standing:
                 del self.sets[key]
+        return len(self.sets) != count
 
 
 @dataclass(eq=False)
@@ -144,6 +148,7 @@ class Segment:
         group = self._group(self._pieces[0].run, "both", Shape(True, False, False, ANY))
         group.standing = keys.host_key(self._dialect.family)
         group.sets.setdefault(group.standing, Members())
+        self._lines = None
 
     def add(self, policy: Policy, rules: list[Rule]) -> None:
         def verdict(rule: Rule) -> Verdict:
@@ -155,7 +160,6 @@ class Segment:
             self._insert(index, policy.name, each, policy.direction, [rule.match for rule in alike])
 
     def remove(self, name: str) -> None:
-        self._lines = None
         index = bisect_left(self._owners, name)
         while self._owners[index : index + 1] == [name]:
             del self._owners[index]
@@ -164,6 +168,7 @@ class Segment:
             if piece.run in (before, after):
                 self._leave(piece)
                 continue
+            self._lines = None
             self.runs.remove(piece.run)
             if before and after and before.verdict == after.verdict:
                 self._move(index, after, before)
@@ -207,11 +212,10 @@ class Segment:
     def _insert(
         self, index: int, owner: str, verdict: Verdict, direction: Direction, matches: list[Match]
     ) -> None:
-        self._lines = None
         before, after = self._around(index)
         run = next((run for run in (before, after) if run and run.verdict == verdict), None)
         if run is None:
-            run = _Run(verdict)
+            run, self._lines = _Run(verdict), None
             position = len(self.runs) if after is None else self.runs.index(after)
             if after and before is after:
                 position += 1
@@ -232,13 +236,15 @@ class Segment:
 
     def _join(self, piece: _Piece) -> None:
         for match in piece.matches:
-            self._group(piece.run, piece.direction, keys.shape_of(match, self._dialect)).add(match)
+            if self._group(piece.run, piece.direction, keys.shape_of(match, self._dialect)).add(match):
+                self._lines = None
 
     def _leave(self, piece: _Piece) -> None:
         for match in piece.matches:
             key = piece.direction, keys.shape_of(match, self._dialect)
             group = piece.run.groups[key]
-            group.remove(match)
+            if group.remove(match):
+                self._lines = None
             if not group.matches and not group.standing:
                 del piece.run.groups[key]
 

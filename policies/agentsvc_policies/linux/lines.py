@@ -1,6 +1,6 @@
 """The parts of a Linux firewall, in the form that both nftables and iptables take."""
 
-from base64 import b32encode
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Collection, Sequence
 from hashlib import blake2b
@@ -12,8 +12,8 @@ _STEP = 20_000  # elements; other threads can run only between two steps
 
 
 def digest(text: str) -> str:
-    """55 bits, in eleven characters that any device takes in a name."""
-    return b32encode(blake2b(text.encode(), digest_size=10).digest())[:11].decode().lower()
+    """Over 64 bits, in eleven characters that any device takes in a name."""
+    return b64encode(blake2b(text.encode(), digest_size=9).digest(), b"xy")[:11].decode()
 
 
 class Members:
