@@ -22,6 +22,7 @@ from agentsvc_drivers.platforms import PLATFORMS
 from tests import reference, test_changes, test_service
 from tests.conftest import TOKEN, cli, eventually, hosts, refusal
 from tests.instances import Instances
+from tests.test_alerts import notify
 from tests.test_changes import DENY_A, DENY_B, FROM_A, FROM_B, A, B
 from tests.test_faults import ANCHOR, BYSTANDER, PACKETS, Sender, check_store
 from tests.test_service import poison  # noqa: F401
@@ -183,6 +184,37 @@ def test_a_change_that_was_pushed_and_not_yet_judged_is_judged_by_the_next_drive
     with first:
         nft.api = Client(nft.serve("next", nft.folder / "inventory.yaml")[1], TOKEN)
     eventually(lambda: nft.status_of(reply) == "rolled_back")
+
+
+def test_an_instance_that_freezes_while_it_writes_holds_up_no_other(nft):
+    with Instances(nft, "ab") as instances, psycopg.connect(nft.database) as holder:
+        instances.settled("b")
+        holder.execute("lock table versions in share mode")
+        with suppress(ServiceError):
+            instances.client("a").call("POST", "/policies", json={"rules": [DENY_B]}, timeout=0.1)
+        eventually(lambda: holder.execute("select from pg_locks where not granted and relation > 0").rowcount)
+        instances.pause("a")
+        holder.rollback()
+        assert instances.client("b").block([A], wait=60)["replies"][0]["deployment"]["status"] == "enforced"
+        instances.wake("a")
+        assert nft.wire.passes(FROM_A, FROM_B) == [False, True]
+
+
+def test_alerts_about_one_address_may_come_to_any_instance(nft):
+    urls = [each._connection._url for each in pair(nft)]
+    token = nft.token()
+    agents = [Client(url, token) for url in urls]
+
+    def send(number, status):
+        return notify(agents[number % 2], (A, f"alert{number}", status))[A]
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(send, range(4), ["firing"] * 4))
+        assert [send(number, "firing") for number in (0, 1)] == ["repeated"] * 2
+        assert list(pool.map(send, range(1, 4), ["resolved"] * 3)) == ["kept"] * 3
+    assert nft.wire.passes(FROM_A) == [False]
+    assert notify(agents[1], (A, "alert0", "resolved")) == {A: "lifted"}
+    assert nft.wire.passes(FROM_A) == [True]
 
 
 def test_a_driver_that_can_no_longer_log_in_hands_over_with_a_probed_change_waiting(nft, monkeypatch):
