@@ -24,6 +24,7 @@ class Timing(Report):
     compile: float
     connect: float
     push: float
+    """With the read-back, where the two travel together: on IOS, and for a short edit on Linux."""
     verify: float
     total: float
     """From the request to the read-back, without probes."""

@@ -10,7 +10,9 @@ import pytest
 
 from agentsvc_drivers.ios.cli import TIMER_MINUTES, Terminal
 from agentsvc_drivers.ios.platform import Ios
-from agentsvc_drivers.linux import revert, tools
+from agentsvc_drivers.linux import revert
+from agentsvc_drivers.linux.iptables_tools import IptablesTools
+from agentsvc_drivers.linux.nft_tools import NftTools
 from agentsvc_drivers.linux.platform import Linux
 from tests.conftest import WIPE, eventually, hosts
 from tests.test_linux import connect, new_socket
@@ -33,7 +35,7 @@ def sent(monkeypatch):
         await original(self, blocks)
 
     monkeypatch.setattr(Terminal, "configure", configure)
-    for kind in (tools.NftTools, tools.IptablesTools):
+    for kind in (NftTools, IptablesTools):
 
         async def load(self, batch, *more, original=kind.load):
             lines.extend(batch.lines)
@@ -84,7 +86,7 @@ def test_a_refused_line_is_named_and_the_rules_are_restored(site, monkeypatch):
     site.enforce({"action": "permit", "source": B}, DENY_A)
     if site.device.profile:
         site.misbehave(refuse="3003")
-    for kind in (tools.NftTools, tools.IptablesTools):
+    for kind in (NftTools, IptablesTools):
 
         async def spoil(self, batch, *more, load=kind.load):
             lines = [line.replace(" 3003 ", " 3003x ") for line in batch.lines]

@@ -7,7 +7,9 @@ import pytest
 
 from agentsvc_drivers.errors import Refused, Unreachable
 from agentsvc_drivers.inventory import read_inventory
-from agentsvc_drivers.linux import driver, revert, scan, tools
+from agentsvc_drivers.linux import driver, revert, scan
+from agentsvc_drivers.linux.iptables_tools import IptablesTools
+from agentsvc_drivers.linux.nft_tools import NftTools
 from agentsvc_drivers.linux.platform import Linux
 from agentsvc_drivers.shell import Shell
 from agentsvc_drivers.transports import ssh
@@ -126,7 +128,7 @@ def test_one_entry_of_a_long_list_is_put_right(linux, monkeypatch, how):
     monkeypatch.setattr(Linux, "check_seconds", 0.2)
     monkeypatch.setattr(Linux, "most_entries_checked", 100)
     monkeypatch.setattr(scan, "ENTRIES_A_SECOND", 20_000)
-    for kind in (tools.NftTools, tools.IptablesTools) if "listed" in how else ():
+    for kind in (NftTools, IptablesTools) if "listed" in how else ():
 
         async def elements(self, *arguments, give_up=False, listing=kind.elements):
             if give_up:

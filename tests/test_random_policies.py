@@ -6,7 +6,8 @@ import pytest
 
 from agentsvc.client import ApiError
 from agentsvc_drivers.ios.cli import Terminal
-from agentsvc_drivers.linux import tools
+from agentsvc_drivers.linux.iptables_tools import IptablesTools
+from agentsvc_drivers.linux.nft_tools import NftTools
 from agentsvc_policies.ios import planner as ios_planner
 from agentsvc_policies.linux import planner
 from tests import reference
@@ -71,7 +72,7 @@ def test_no_step_of_a_change_gives_a_third_verdict(site, monkeypatch, most_edits
     dice, policies, seen = dice_for(site, 4), {}, []
     packets = [dice.packet() for _ in range(300)]
     monkeypatch.setattr(planner, "_MOST_EDITS", most_edits)
-    for kind in (tools.NftTools, tools.IptablesTools):
+    for kind in (NftTools, IptablesTools):
 
         async def load_and_look(self, batch, *more, load=kind.load):
             answers = await load(self, batch, *more)

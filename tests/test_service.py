@@ -11,8 +11,9 @@ from agentsvc import backlog
 from agentsvc.client import ApiError, Client
 from agentsvc.errors import ServiceError
 from agentsvc_drivers.errors import Refused
-from agentsvc_drivers.linux import tools
 from agentsvc_drivers.linux.driver import LinuxDriver
+from agentsvc_drivers.linux.iptables_tools import IptablesTools
+from agentsvc_drivers.linux.nft_tools import NftTools
 from agentsvc_drivers.linux.platform import Linux
 from tests.conftest import TOKEN, WIPE, eventually
 from tests.wire import Packet
@@ -26,7 +27,7 @@ AUTH = {"Authorization": f"Bearer {TOKEN}"}
 @pytest.fixture
 def poison(monkeypatch):
     """Texts that the iptables device refuses, having taken the lines before them."""
-    texts, load = set(), tools.IptablesTools.load
+    texts, load = set(), IptablesTools.load
 
     async def picky(self, batch, *more):
         bad = [
@@ -38,7 +39,7 @@ def poison(monkeypatch):
             raise Refused("no thanks")
         return await load(self, batch, *more)
 
-    monkeypatch.setattr(tools.IptablesTools, "load", picky)
+    monkeypatch.setattr(IptablesTools, "load", picky)
     return texts
 
 
@@ -305,7 +306,7 @@ def test_read_back_catches_what_a_device_silently_ignored(linux, monkeypatch):
     async def ignore(self, batch, questions=()):
         return await self._running.ask(questions)
 
-    for kind in (tools.NftTools, tools.IptablesTools):
+    for kind in (NftTools, IptablesTools):
         monkeypatch.setattr(kind, "load", ignore)
     many = [f"240.0.0.{n}" for n in range(0, 200, 2)]
     for rule in (DENY_B, {"action": "deny", "source": many}, {"action": "deny", "service": "tcp/1"}):

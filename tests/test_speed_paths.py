@@ -11,7 +11,9 @@ from agentsvc.effects import Effects, Observation
 from agentsvc.forecast import Forecast
 from agentsvc_drivers.driver import Work
 from agentsvc_drivers.ios import writing
-from agentsvc_drivers.linux import preload, tools
+from agentsvc_drivers.linux import preload
+from agentsvc_drivers.linux.iptables_tools import IptablesTools
+from agentsvc_drivers.linux.nft_tools import NftTools
 from agentsvc_drivers.linux.platform import Linux
 from agentsvc_drivers.shell import Shell
 from agentsvc_policies.linux import layout
@@ -103,7 +105,7 @@ def gate(monkeypatch):
     monkeypatch.setattr(Linux, "check_seconds", 0.1)
     gate = threading.Event()
     gate.reached = threading.Event()
-    for kind in (tools.NftTools, tools.IptablesTools):
+    for kind in (NftTools, IptablesTools):
 
         async def wait(self, *arguments, original=kind.expect_filled):
             gate.reached.set()
@@ -180,7 +182,7 @@ def test_a_block_overtakes_a_long_build_on_a_router(xe, monkeypatch):
 def test_many_removals_are_read_back_down_to_the_last_one(linux, monkeypatch, ignored):
     many = hosts(200)
     linux.enforce(*feed(many)["rules"])
-    for kind in (tools.NftTools, tools.IptablesTools) if ignored else ():
+    for kind in (NftTools, IptablesTools) if ignored else ():
 
         async def load(self, batch, questions=(), original=kind.load):
             await original(self, batch)

@@ -2,8 +2,9 @@
 
 from agentsvc_drivers.driver import Platform
 from agentsvc_drivers.ios.platform import Ios
+from agentsvc_drivers.linux.iptables_tools import IptablesTools
+from agentsvc_drivers.linux.nft_tools import NftTools
 from agentsvc_drivers.linux.platform import Linux
-from agentsvc_drivers.linux.tools import IptablesTools, NftTools
 from agentsvc_policies.errors import quoted
 from agentsvc_policies.linux.iptables import Iptables
 from agentsvc_policies.linux.nftables import Nftables
