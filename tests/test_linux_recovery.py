@@ -11,6 +11,7 @@ from agentsvc_drivers.linux import driver, revert, scan
 from agentsvc_drivers.linux.iptables_tools import IptablesTools
 from agentsvc_drivers.linux.nft_tools import NftTools
 from agentsvc_drivers.linux.platform import Linux
+from agentsvc_drivers.lockouts import Lockouts
 from agentsvc_drivers.shell import Shell
 from agentsvc_drivers.transports import ssh
 from agentsvc_policies import composition
@@ -89,7 +90,7 @@ def test_the_timer_brings_back_exactly_what_was_there_if_the_service_never_retur
 def test_rules_that_stop_new_logins_are_taken_back_at_once(linux, monkeypatch):
     linux.enforce(DENY_A)
     monkeypatch.setattr(composition, "exemptions", lambda _: composition.Policy(composition.EXEMPT, ()))
-    monkeypatch.setattr(ssh, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(ssh, "CONNECT_SECONDS", 3)
     rules = [{"action": "permit", "established": True}, {"action": "deny", "service": "tcp/22"}]
     reply = linux.start().api.apply({"name": "test", "rules": rules})["deployment"]
     assert (reply["status"], reply["devices"][0]["error"][:27]) == ("failed", "the rules would lock us out")
@@ -101,13 +102,74 @@ def test_rules_that_cut_us_off_are_reverted_and_not_tried_for_ever(nft, monkeypa
     nft.enforce(DENY_A)
     monkeypatch.setattr(composition, "exemptions", lambda _: composition.Policy(composition.EXEMPT, ()))
     monkeypatch.setattr(revert, "TIMER_SECONDS", 1.5)
-    monkeypatch.setattr(ssh, "CONNECT_SECONDS", 0.7)
-    monkeypatch.setattr("agentsvc_drivers.shell.SILENCE_SECONDS", 0.7)
+    monkeypatch.setattr(ssh, "CONNECT_SECONDS", 2)
+    monkeypatch.setattr("agentsvc_drivers.shell.SILENCE_SECONDS", 2)
     monkeypatch.setattr("agentsvc.reconciler._LONGEST_BACKOFF_SECONDS", 0.3)
     reply = nft.start().api.apply({"name": "test", "rules": [{"action": "deny", "service": "tcp/22"}]})
     assert "twice cut our connection" in reply["deployment"]["devices"][0]["error"]
     nft.enforce({"action": "deny", "source": B}, name="later")
     assert nft.wire.passes(FROM_A, FROM_B) == [False, False]
+
+
+def test_a_refused_rule_leaves_no_timer_to_take_a_block_away(linux, monkeypatch):
+    for kind in (NftTools, IptablesTools):
+
+        async def spoil(self, batch, *more, load=kind.load):
+            lines = [line.replace(" 3003 ", " 3003x ") for line in batch.lines]
+            return await load(self, batch._replace(lines=lines), *more)
+
+        monkeypatch.setattr(kind, "load", spoil)
+    linux.enforce({"action": "deny", "source": B}, name="first")
+    linux.api.act_on(linux.name, "pause")
+    block = linux.api.apply({"rules": [DENY_A]}, wait=0)
+    bad = linux.api.apply({"rules": [{"action": "deny", "service": "tcp/3003"}]}, wait=0)
+    linux.api.act_on(linux.name, "resume")
+    eventually(lambda: (linux.status_of(block), linux.status_of(bad)) == ("enforced", "partial"))
+    assert (linux.run(TIMERS), linux.wire.passes(FROM_A)) == ("", [False])
+
+
+async def test_a_timer_that_has_run_out_is_not_taken_for_a_running_one(nft):
+    device = read_inventory(nft.inventory()).devices[nft.name]
+    shell, timer = await Shell.open(device), revert.RevertTimer(device, "agentsvc")
+    try:
+        await timer.arm(shell, frozenset("a"), [":"], 0)
+        nft.run(f"cd $({TIMERS}) && mv pending reverted")
+        await timer.arm(shell, frozenset("b"), [":"], 0)
+        assert nft.run(f"ls $({TIMERS})").split() == ["pending", "undo"]
+    finally:
+        await timer.stop_strays(shell)
+        await shell.close()
+
+
+def test_halving_a_batch_does_not_repeat_a_lock_out_without_end(nft, monkeypatch):
+    async def cut_off(self, shell, confirm=revert.RevertTimer.confirm):
+        if "dport 777" not in nft.run("nft list ruleset"):
+            return await confirm(self, shell)
+        cuts.append(nft.run(f"cd $({TIMERS}) && mv pending reverted && sh undo"))
+        raise Unreachable("no answer")
+
+    cuts = []
+    nft.enforce(DENY_A, name="first")
+    monkeypatch.setattr(revert.RevertTimer, "confirm", cut_off)
+    monkeypatch.setattr("agentsvc.reconciler._LONGEST_BACKOFF_SECONDS", 0.1)
+    nft.api.act_on(nft.name, "pause")
+    rules = ({"action": "deny", "service": f"tcp/{port}"} for port in (777, 80))
+    bad, good = (nft.api.apply({"rules": [rule]}, wait=0) for rule in rules)
+    nft.api.act_on(nft.name, "resume")
+    eventually(lambda: (nft.status_of(bad), nft.status_of(good)) == ("partial", "enforced"))
+    assert len(cuts) == 4
+
+
+def test_edits_beside_it_do_not_hide_what_keeps_locking_us_out(monkeypatch):
+    lockouts = Lockouts()
+    for edit in range(5):
+        lockouts.check(frozenset({"bad", edit}))
+        lockouts.add(frozenset({"bad", edit}))
+    with pytest.raises(Refused):
+        lockouts.check(frozenset({"bad", 5}))
+    lockouts.check(frozenset({4}))
+    monkeypatch.setattr("agentsvc_drivers.lockouts._PAUSE_SECONDS", -1)
+    lockouts.check(frozenset({"bad"}))
 
 
 @pytest.mark.parametrize("transport", ["ssh", "telnet"])

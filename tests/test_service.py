@@ -1,7 +1,9 @@
 """The API and the reconciler, on real devices."""
 
+import asyncio
 import json
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +12,7 @@ import requests
 from agentsvc import backlog
 from agentsvc.client import ApiError, Client
 from agentsvc.errors import ServiceError
+from agentsvc.probing import Probing
 from agentsvc_drivers.errors import Refused
 from agentsvc_drivers.linux.driver import LinuxDriver
 from agentsvc_drivers.linux.iptables_tools import IptablesTools
@@ -461,11 +464,18 @@ def test_probes_run_around_a_change_and_a_block_shares_later_ones(fleet):
     )["latency_ms"]
 
 
-def test_a_block_overtakes_a_probed_change_and_voids_its_readings(linux):
+def test_a_block_overtakes_a_probed_change_and_voids_its_readings(linux, monkeypatch):
+    async def late(self, before, judge=Probing._judge):
+        await asyncio.to_thread(blocked.wait, 60)
+        return await judge(self, before)
+
+    blocked = threading.Event()
+    monkeypatch.setattr(Probing, "_judge", late)
     linux.start(probes=True)
     slow = linux.api.apply({"name": "slow", "rules": [{"action": "deny", "service": "tcp/1"}]}, wait=0)
     eventually(lambda: linux.status_of(slow) == "enforced")
     linux.enforce(DENY_A)
+    blocked.set()
     path = f"/deployments/{slow['deployment']['id']}"
     eventually(lambda: "came between" in linux.api.get(path)["devices"][0]["not_measured"].get("probes", ""))
 

@@ -167,13 +167,18 @@ def test_what_befalls_a_list_while_it_is_being_filled(linux, gate, meanwhile):
 
 
 def test_a_block_overtakes_a_long_build_on_a_router(xe, monkeypatch):
-    monkeypatch.setattr(writing, "_CHUNK_SECONDS", 0.1)
+    async def slowly(cli, block, configure=writing.configure):
+        await configure(cli, block)
+        await asyncio.sleep(1 if len(block.lines) > 10 else 0)
+
+    monkeypatch.setattr(writing, "_CHUNK_SECONDS", 0.01)
     xe.start(transport="telnet").enforce({"action": "deny", "source": B}, name="first")
-    xe.misbehave(line_cost_ms=3)
+    monkeypatch.setattr(writing, "configure", slowly)
     long = xe.api.apply(feed(hosts(900)), wait=0)
     eventually(lambda: hosts(1)[0] in xe.ios("show ip access-lists"))
     xe.enforce(DENY_A)
     assert (xe.status_of(long), passing(xe, A, hosts(1)[0])) == ("pending", [False, True])
+    monkeypatch.undo()
     eventually(lambda: xe.status_of(long) == "enforced")
     assert passing(xe, A, B, *hosts(900)[::899]) == [False] * 4
 

@@ -1,6 +1,6 @@
 """Times `check` and `compile --optimize` as whole commands, on public and generated rule sets.
 
-python -m agentsvc_benchmarks.analysis ../shared/data [check|optimize]
+python -m agentsvc_benchmarks.analysis DATA [check|optimize]
 """
 
 import json

@@ -55,7 +55,7 @@ def play(client: Client, traffic: Traffic) -> tuple[list[tuple[float, str]], dic
         if (status := client.apply(policy, probe=False)["deployment"]["status"]) != "enforced":
             raise click.ClickException(f"the block is {status}")
         say("enforced, and read back", "enforced")
-        time.sleep(_BLOCK_SECONDS - 0.5)
+        time.sleep(max(0, moments["decision"] + _BLOCK_SECONDS - 0.5 - time.monotonic()))
         calm.set()
         say("the attacker gives up", "calm")
         client.wait(next(expiries)["detail"]["deployment"])

@@ -82,6 +82,7 @@ class IosDriver(Driver[Plan]):
             )
             self._cautions = [] if self._has_timer else [_NO_TIMER]
             self._cautions += [] if await router.has_log(self._cli) else [_NO_LOG]
+            self._swapper.logged_in(self._has_timer)
             if self._has_timer:
                 await self._swapper.await_stray_timer(self._cli)
         except Refused as error:
@@ -243,6 +244,7 @@ class IosDriver(Driver[Plan]):
         self._unsettled -= set(plan.families)
         self._in_step |= set(plan.families)
         self._named.clear()
+        self._swapper.settle()
 
     async def hits(self) -> list[RuleHits]:
         found = []

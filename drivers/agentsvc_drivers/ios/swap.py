@@ -7,13 +7,13 @@ from agentsvc_drivers.errors import DeviceError, Refused, Unreachable
 from agentsvc_drivers.ios import router
 from agentsvc_drivers.ios.cli import TIMER_MINUTES, Cli
 from agentsvc_drivers.ios.hardware import HardwareWatch
+from agentsvc_drivers.lockouts import Lockouts, Suspects
 from agentsvc_policies.ios import output, planner
 from agentsvc_policies.ios.output import Slot
 from agentsvc_policies.model import Policy
 
 _TIMER_SECONDS = TIMER_MINUTES * 60
 _REVERT_SECONDS = _TIMER_SECONDS + 20  # by then, a timer that we armed has run out and done its work
-_GIVE_UP_SECONDS = 600
 
 
 async def bindings_of(cli: Cli, slots: Mapping[Slot, object]) -> dict[Slot, str]:
@@ -33,20 +33,27 @@ class Swapper:
     def __init__(self, log_in: Callable[[], Awaitable[Cli]], hardware: HardwareWatch) -> None:
         self._log_in, self._hardware = log_in, hardware
         self._pending_since: float | None = None
-        self._risky: dict[str, Policy] = {}  # what could lock us out: all but the blocks
-        self._blamed: dict[str, Policy] = {}  # what that was for the swaps in `_cut_off`
-        self._cut_off: list[float] = []  # when swaps in a row began that lost the connection
+        self._untried: dict[str, Policy] = {}  # what could lock us out: all that is new, but blocks
+        self._cut_off: tuple[float, Suspects] | None = None  # when the swap began that lost the connection
+        self._lockouts = Lockouts()
 
     def put(self, name: str, policy: Policy | None) -> None:
         if policy and not policy.is_block:
-            self._risky[name] = policy
+            self._untried[name] = policy
         else:
-            self._risky.pop(name, None)
+            self._untried.pop(name, None)
+
+    def settle(self) -> None:
+        self._untried.clear()
+
+    def logged_in(self, has_timer: bool) -> None:
+        """If we are back before the timer could help, the lists did not cause the cut."""
+        if self._cut_off and (not has_timer or time.monotonic() >= self._cut_off[0] + _TIMER_SECONDS):
+            self._lockouts.add(self._cut_off[1])
+        self._cut_off = None
 
     async def await_stray_timer(self, cli: Cli) -> None:
         """After a new login, a running timer may be one that we left, about to undo what we see."""
-        if self._cut_off and time.monotonic() < self._cut_off[-1] + _TIMER_SECONDS:
-            self._cut_off.pop()  # we are back without the timer's help, so the lists were not the cause
         if not await cli.timer_is_pending():
             self._pending_since = None
             return
@@ -58,9 +65,8 @@ class Swapper:
         self, cli: Cli, wanted: dict[Slot, str | None], bound: Mapping[Slot, str], timed: bool
     ) -> None:
         """Bind, read back, and confirm over a new login. On any failure the old lists are bound again."""
-        started, strikes = time.monotonic(), self._cut_off if self._risky == self._blamed else []
-        if len(strikes) >= 2 and started < strikes[-1] + _GIVE_UP_SECONDS:
-            raise Refused("binding new lists has twice cut our connection; not trying again for ten minutes")
+        started, suspects = time.monotonic(), frozenset(map(hash, self._untried.values() or ["blocks"]))
+        self._lockouts.check(suspects)
         if timed and await cli.timer_is_pending():
             raise Unreachable("somebody else's revert timer is running on the router; waiting for it to end")
         cli.has_armed = False
@@ -74,9 +80,8 @@ class Swapper:
             await self._undo(cli, {slot: bound.get(slot) for slot in wanted})
             raise
         except Unreachable:
-            self._blamed, self._cut_off = self._risky.copy(), [*strikes, started]
+            self._cut_off = started, suspects
             raise
-        strikes.clear()
 
     async def _confirm_anew(self, timed: bool) -> None:
         """The connection that we have may outlive a lock-out, so only a new one proves that there is none."""

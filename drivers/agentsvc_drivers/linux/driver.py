@@ -220,7 +220,7 @@ class LinuxDriver(Driver[LinuxPlan]):
         return [line for f, part in plan.parts.items() for line in compiler.script(f.dialect, part, f.held)]
 
     async def push(self, plan: LinuxPlan) -> None:
-        if not all(part.is_short_edit for part in plan.parts.values()):
+        if self._timer.is_armed or not all(part.is_short_edit for part in plan.parts.values()):
             return await self._push_in_steps(plan)
         for firewall, part in plan.parts.items():
             for steps in part.transactions:
@@ -235,7 +235,7 @@ class LinuxDriver(Driver[LinuxPlan]):
                 read_back.expect_same(
                     known, await self._tools.listing(firewall.dialect, known if known.chains else None)
                 )
-        if self._is_bound and (risk := "".join(part.risk or "" for part in plan.parts.values())):
+        if self._is_bound and (risk := frozenset[str]().union(*(part.risk for part in plan.parts.values()))):
             weight = plan.added + plan.removed
             undo = await compute(
                 weight,

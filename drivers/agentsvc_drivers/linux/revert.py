@@ -5,16 +5,15 @@ only the one that succeeds acts. Folders are named after the network namespace, 
 """
 
 import math
-import time
 from collections.abc import Sequence
 
 from agentsvc_drivers.device import Device
 from agentsvc_drivers.errors import Final, Refused, Unreachable, one_line
+from agentsvc_drivers.lockouts import Lockouts, Suspects
 from agentsvc_drivers.shell import Shell
 
 TIMER_SECONDS = 30.0  # on top of the time that the push may take
 _REVERT_PATIENCE_SECONDS = 60
-_GIVE_UP_SECONDS = 600
 
 _TIMER = (
     'cd "$0"; n=$1; while [ "$n" -gt 0 ] && [ -e pending ]; do sleep 1; n=$((n - 1)); done;'
@@ -31,18 +30,18 @@ class RevertTimer:
     def __init__(self, device: Device, name: str) -> None:
         self._device = device
         self._folders = f"/tmp/{name}-revert-$(ls -l /proc/self/ns/net | sed 's/.*\\[//; s/]//')"
-        self._risk: str | None = None  # what the running timer guards
-        self._cut_off: dict[str, list[float]] = {}  # by risk: when it had to be reverted
+        self._risk: Suspects | None = None  # what the running timer guards
+        self._lockouts = Lockouts()
 
     @property
     def is_armed(self) -> bool:
         return self._risk is not None
 
-    async def arm(self, shell: Shell, risk: str, undo: Sequence[str], push_seconds: float) -> None:
+    async def arm(self, shell: Shell, risk: Suspects, undo: Sequence[str], push_seconds: float) -> None:
         """A timer that is running already stays, since it leads back to rules that were whole."""
-        strikes = [at for at in self._cut_off.get(risk, ()) if at > time.monotonic() - _GIVE_UP_SECONDS]
-        if len(strikes) >= 2:
-            raise Final("these rules have twice cut our connection; not trying them again for ten minutes")
+        self._lockouts.check(risk)
+        if self.is_armed and (await shell.run(f"ls {self._folders}.*/pending")).status:  # it has run out
+            await self._stop(shell)
         if self._risk is None:
             seconds = math.ceil(TIMER_SECONDS + push_seconds)
             start = f"(setsid sh -c '{_TIMER}' \"$d\" {seconds} </dev/null >/dev/null 2>&1 3>&- &)"
@@ -55,13 +54,13 @@ class RevertTimer:
 
     async def confirm(self, shell: Shell) -> None:
         """The connection that we have may outlive a lock-out, so only a new one proves that there is none."""
+        risk = self._risk or frozenset()
         try:
             fresh = await Shell.open(self._device)
         except Unreachable as error:
-            risk = self._risk
             await self._stop(shell, revert=True)
             await (await Shell.open(self._device)).close()  # if this fails too, the rules were not the cause
-            self._strike(risk)
+            self._lockouts.add(risk)
             raise Final(f"the rules would lock us out, and were taken back: {error}") from None
         try:
             if await self._stop(fresh):
@@ -72,12 +71,8 @@ class RevertTimer:
     async def stop_strays(self, fresh: Shell) -> None:
         """A login has just worked, so nothing that an earlier connection left needs to be reverted."""
         risk = self._risk
-        if await self._stop(fresh):
-            self._strike(risk)
-
-    def _strike(self, risk: str | None) -> None:
-        if risk:
-            self._cut_off = {risk: [*self._cut_off.get(risk, ()), time.monotonic()]}
+        if await self._stop(fresh) and risk:
+            self._lockouts.add(risk)
 
     async def _stop(self, shell: Shell, revert: bool = False) -> bool:
         """Whether a timer had run out."""

@@ -80,7 +80,7 @@ class Plan:
     entries: int
     lines: int  # how many elements it adds or deletes
     edits: int  # and how many rules
-    risk: str | None  # names what could lock us out: new hooks, or any rule that is not a block's
+    risk: frozenset[str]  # names what could lock us out: new hooks, or any rule that is not a block's
 
     @property
     def is_short_edit(self) -> bool:
@@ -187,7 +187,7 @@ def plan(dialect: Dialect, held: Held, lines: list[Line]) -> Plan:
             for each in sets.values()
         ),
         edits=len(edits),
-        risk=digest(f"{writes_frame} {risky}") if writes_frame or risky else None,
+        risk=frozenset([*risky, *[frame] * writes_frame]),
     )
 
 
