@@ -186,13 +186,14 @@ def test_rules_that_a_reboot_lost_are_put_back_and_reported(site, monkeypatch):
 
 def test_a_restart_with_many_ipv6_blocks_removes_and_sends_nothing(site, sent, full):
     """With --full, 100,000: each a policy of its own on Linux, and a thousand to a policy on a router."""
-    site.start()
+    site.start().api.act_on(site.name, "pause")  # the emulator takes long over edits inside a long list
     for batch in range(100 if full else 1):
         addresses = [f"2001:db8:{batch:x}::{n:x}:1" for n in range(1000 if full else 300)]
         if site.device.profile:
             site.api.apply({"rules": [{"action": "deny", "source": addresses}]}, wait=0)
         else:
             site.api.block(addresses, wait=0)
+    site.api.act_on(site.name, "resume")
     eventually(lambda: not site.state()["pending"], 600)
     entries, started = site.state()["entries"], time.monotonic()
     assert entries >= (100_000 if full else 300)
