@@ -16,7 +16,11 @@ class Instances:
         self.processes, self.urls = {}, {}
 
     def __enter__(self):
-        self.start(*self.names)
+        try:
+            self.start(*self.names)
+        except BaseException:  # or those that did start would go on driving the lab's devices
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_):

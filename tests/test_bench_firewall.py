@@ -27,7 +27,7 @@ def reported(folder):
 
 def started(folder, *arguments):
     command = [sys.executable, "-m", "agentsvc", *map(str, arguments), "--json", "--out", folder]
-    command[:0] = ["nice", "-n", "-15"] * ("bandwidth" in arguments)  # other tests must not starve its links
+    command[:0] = ["nice", "-n", "-5"] * ("bandwidth" in arguments)  # other tests must not starve its links
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([*command, "--state", folder], **pipes)
 

@@ -14,6 +14,7 @@ import pytest
 
 from agentsvc.client import ApiError, Client
 from agentsvc.errors import ServiceError
+from agentsvc.fleet.leases import Leases
 from agentsvc.probing import Probing
 from agentsvc_drivers.driver import Scope
 from agentsvc_drivers.errors import Unreachable
@@ -198,6 +199,19 @@ def test_an_instance_that_freezes_while_it_writes_holds_up_no_other(nft):
         assert instances.client("b").block([A], wait=60)["replies"][0]["deployment"]["status"] == "enforced"
         instances.wake("a")
         assert nft.wire.passes(FROM_A, FROM_B) == [False, True]
+
+
+def test_an_instance_that_is_taken_for_dead_while_it_starts_carries_on(nft, monkeypatch):
+    def swept(self, *arguments, renew=Leases.renew):
+        monkeypatch.setattr(Leases, "renew", renew)
+        with psycopg.connect(nft.database) as other:
+            others = "pid <> pg_backend_pid() and datname = current_database()"
+            other.execute(f"select pg_terminate_backend(pid, 5000) from pg_stat_activity where {others}")
+        return renew(self, *arguments)
+
+    monkeypatch.setattr(Leases, "renew", swept)
+    api = Client(nft.start(wait=False).url, TOKEN)
+    assert api.wait(api.block([A])["replies"][0])["status"] == "enforced"
 
 
 def test_alerts_about_one_address_may_come_to_any_instance(nft):

@@ -78,7 +78,10 @@ class Sharing:
             self._servers = await asyncio.to_thread(servers, self._url)
             for earlier in await self._call(self._leases.earlier_profiles):
                 self._reach.addresses |= _profile(earlier).addresses
-            await self._beat()
+            try:
+                await self._beat()
+            except StoreError:  # on a busy machine it can be so slow that another instance ends its session
+                await self._beat()
             self._tasks.spawn(self._keep_beating())
             await resume()
             self._journal.note(Event("instance", detail={"name": self._name, "live": True}))
